@@ -1,0 +1,36 @@
+"""Pieces of a reply on its way. They are not journaled; the reply they add up to is."""
+
+from __future__ import annotations
+
+from synaptum.values.messages import Value
+
+
+class Delta(Value, frozen=True, kw_only=True):
+    """A piece of the model step that `run_id` and `step_id` name. Providers leave both empty."""
+
+    run_id: str = ""
+    step_id: str = ""
+
+
+class TextDelta(Delta, frozen=True):
+    """More of the answer's text."""
+
+    text: str
+
+
+class ReasoningDelta(Delta, frozen=True):
+    """More of the model's reasoning."""
+
+    text: str
+
+
+class ToolCallDelta(Delta, frozen=True):
+    """More of the JSON arguments of the reply's call number `index`, counted from 0."""
+
+    index: int
+    name: str
+    arguments: str
+
+
+class Discard(Delta, frozen=True):
+    """Drop the deltas of this step that you have: that attempt failed, or its answer is void."""

@@ -1,0 +1,126 @@
+"""Every error that Synaptum raises.
+
+SynaptumError
+├── ConfigurationError
+├── ProviderError
+│   └── ContextOverflow
+├── BadAnswer
+├── LimitExceeded
+├── ToolError
+├── RunBusy
+├── RunCancelled
+├── DecisionError
+├── JournalError
+│   └── RunNotFound
+└── Suspended
+    └── UncertainEffect
+"""
+
+from __future__ import annotations
+
+from synaptum.values.pending import Pending
+from synaptum.values.requests import Response
+
+
+class SynaptumError(Exception):
+    """The base of all of Synaptum's errors."""
+
+
+class ConfigurationError(SynaptumError):
+    """An agent, tool, session or setting cannot work as it was given."""
+
+
+class ProviderError(SynaptumError):
+    """A model call failed.
+
+    Attributes:
+        status: The HTTP status, if there was one.
+        code: The provider's name for the error.
+        request_id: The id under which the provider logged the call.
+        retryable: Whether the same request may succeed later. The runtime retries these.
+        retry_after: The seconds that the provider asked to wait.
+        max_retries: The provider's own bound on retries of this error, if it has one.
+    """
+
+    def __init__(
+        self,
+        message: str,
+        *,
+        status: int | None = None,
+        code: str | None = None,
+        request_id: str | None = None,
+        retryable: bool = False,
+        retry_after: float | None = None,
+        max_retries: int | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.status = status
+        self.code = code
+        self.request_id = request_id
+        self.retryable = retryable
+        self.retry_after = retry_after
+        self.max_retries = max_retries
+
+
+class ContextOverflow(ProviderError):
+    """The request does not fit the model's context window."""
+
+
+class BadAnswer(SynaptumError):
+    """The model refused, or kept giving answers that were cut off, empty or of the wrong type.
+
+    Attributes:
+        response: Its last reply.
+    """
+
+    def __init__(self, message: str, response: Response | None = None) -> None:
+        super().__init__(message)
+        self.response = response
+
+
+class LimitExceeded(SynaptumError):
+    """A limit or a policy ended the run. It can be resumed under a looser one."""
+
+
+class ToolError(SynaptumError):
+    """Raise this in a tool to say "it did not happen". The model reads the message."""
+
+
+class RunBusy(SynaptumError):
+    """The run has another owner."""
+
+
+class RunCancelled(SynaptumError):
+    """Someone cancelled the run's task."""
+
+
+class DecisionError(SynaptumError):
+    """A decision came too late, contradicts an earlier one, or answers nothing that was asked."""
+
+
+class JournalError(SynaptumError):
+    """A journal cannot be read or written.
+
+    Attributes:
+        transient: Whether the failure may pass. The runtime retries a write that fails this way.
+    """
+
+    def __init__(self, message: str, *, transient: bool = False) -> None:
+        super().__init__(message)
+        self.transient = transient
+
+
+class RunNotFound(JournalError):
+    """The store has no run with that id."""
+
+
+class Suspended(SynaptumError):
+    """The run needs a person. Decide what is `pending`, then run it again with the same id."""
+
+    def __init__(self, message: str, pending: tuple[Pending, ...] = ()) -> None:
+        super().__init__(message)
+        self.pending = pending
+
+
+class UncertainEffect(Suspended):
+    """A tool may or may not have had its effect. The run waits until that is settled."""

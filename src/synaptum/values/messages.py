@@ -1,0 +1,138 @@
+"""Messages and their parts: what a model reads and writes, in no provider's dialect.
+
+`opaque` carries what a provider needs back and nobody else understands, such as a signature. It
+is keyed by protocol (`{"anthropic": {...}}`), so another protocol ignores it, and holds JSON only.
+"""
+
+from __future__ import annotations
+
+from enum import StrEnum
+from typing import Any
+
+import msgspec
+
+Opaque = dict[str, Any] | None
+
+
+class Value(msgspec.Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True):
+    """Immutable data that can be journaled."""
+
+
+class Role(StrEnum):
+    """Who wrote a message. Instructions are not a message: they are `Request.system`."""
+
+    USER = "user"
+    ASSISTANT = "assistant"
+    TOOL = "tool"
+
+
+class Text(Value, frozen=True, tag="text"):
+    """Plain text."""
+
+    text: str
+    opaque: Opaque = None
+
+
+class Image(Value, frozen=True, tag="image"):
+    """A picture, in a task or a tool's result: `Image(path.read_bytes(), "image/png")`."""
+
+    data: bytes
+    media_type: str
+
+
+class Document(Value, frozen=True, tag="document"):
+    """A file, in a task or a tool's result: `Document(path.read_bytes(), name="invoice.pdf")`."""
+
+    data: bytes
+    media_type: str = "application/pdf"
+    name: str | None = None
+
+
+class Reasoning(Value, frozen=True, tag="reasoning"):
+    """What a model thought before it answered. The text is empty when the provider hides it."""
+
+    text: str
+    opaque: Opaque = None
+
+
+class ToolCall(Value, frozen=True, tag="tool_call"):
+    """A model's request to run a tool.
+
+    Attributes:
+        id: The provider's id for the call. The runtime fills in a missing or repeated one.
+        name: The tool's name.
+        arguments: The arguments as JSON values, before validation.
+        malformed: The raw text of arguments that were not one whole JSON object. Such a call
+            never runs, and its `arguments` are empty.
+    """
+
+    id: str
+    name: str
+    arguments: dict[str, Any] = {}
+    malformed: str | None = None
+    opaque: Opaque = None
+
+    @classmethod
+    def parse(cls, id: str, name: str, arguments: str, opaque: Opaque = None) -> ToolCall:
+        """Make a call from the text of its arguments. No text and `null` mean no arguments."""
+        try:
+            parsed = msgspec.json.decode(arguments.strip() or "null")
+        except (msgspec.DecodeError, UnicodeError, RecursionError):
+            return cls(id, name, malformed=arguments, opaque=opaque)
+        if parsed is None or isinstance(parsed, dict):
+            return cls(id, name, parsed or {}, opaque=opaque)
+        return cls(id, name, malformed=arguments, opaque=opaque)
+
+
+Content = Text | Image | Document
+
+
+class ToolResult(Value, frozen=True, tag="tool_result"):
+    """The outcome of one call. `is_error` tells the model that the tool did not do its job."""
+
+    call_id: str
+    content: tuple[Content, ...]
+    is_error: bool = False
+
+    @classmethod
+    def of(cls, call_id: str, text: str, *, is_error: bool = False) -> ToolResult:
+        """Make a result that is only text."""
+        return cls(call_id, (Text(text),), is_error)
+
+    @property
+    def text(self) -> str:
+        """The text parts, joined."""
+        return text_of(self.content)
+
+
+Part = Text | Image | Document | Reasoning | ToolCall | ToolResult
+
+
+class Message(Value, frozen=True):
+    """One entry of a history.
+
+    A `TOOL` message holds the results of all the calls of the message before it, in call order.
+    """
+
+    role: Role
+    content: tuple[Part, ...]
+    opaque: Opaque = None
+
+    @property
+    def text(self) -> str:
+        """The text parts, joined. Reasoning and tool results are left out."""
+        return text_of(self.content)
+
+    @property
+    def calls(self) -> tuple[ToolCall, ...]:
+        """The tool calls, in order."""
+        return tuple(part for part in self.content if isinstance(part, ToolCall))
+
+    @property
+    def results(self) -> tuple[ToolResult, ...]:
+        """The tool results, in order."""
+        return tuple(part for part in self.content if isinstance(part, ToolResult))
+
+
+def text_of(parts: tuple[Part, ...]) -> str:
+    return "".join([part.text for part in parts if isinstance(part, Text)])

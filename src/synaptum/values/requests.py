@@ -1,0 +1,105 @@
+"""One exchange with a model: the request, the response, and what a gateway is told about it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from enum import StrEnum
+from typing import Any
+
+from synaptum.values.messages import Message, Value
+from synaptum.values.usage import Usage
+
+
+class ToolDefinition(Value, frozen=True):
+    """What a model is told about a tool. `parameters` is a JSON Schema."""
+
+    name: str
+    description: str
+    parameters: dict[str, Any]
+
+
+class OutputFormat(Value, frozen=True):
+    """The JSON Schema that a typed answer must fit. Its root is always an object."""
+
+    name: str
+    schema: dict[str, Any]
+
+
+class Sampling(Value, frozen=True, kw_only=True):
+    """How a model picks its words. What is left as `None` is not sent.
+
+    Attributes:
+        max_tokens: The most that the model may write in one turn.
+        stop: Texts at which the model stops writing.
+        extra: Fields added to the request's body as they are, for what only one provider has:
+            `{"reasoning_effort": "low"}`.
+    """
+
+    temperature: float | None = None
+    top_p: float | None = None
+    max_tokens: int | None = None
+    stop: tuple[str, ...] = ()
+    extra: dict[str, Any] | None = None
+
+
+class Request(Value, frozen=True, kw_only=True):
+    """All that a model is sent in one turn. Everything but `messages` is its prefix."""
+
+    model: str | None = None
+    system: str | None = None
+    tools: Sequence[ToolDefinition] = ()
+    output: OutputFormat | None = None
+    sampling: Sampling = Sampling()
+    messages: Sequence[Message] = ()
+
+
+class Finish(StrEnum):
+    """Why a model stopped writing. Whether it called tools is told by its message, not by this."""
+
+    STOP = "stop"
+    """It had finished."""
+    LENGTH = "length"
+    """It was cut off by a token limit."""
+    REFUSAL = "refusal"
+    """It declined, or a filter withheld its answer."""
+    PAUSED = "paused"
+    """The provider interrupted a turn that has more to come."""
+    UNKNOWN = "unknown"
+    """The provider gave a reason that Synaptum does not know: see `Response.raw_finish`."""
+
+
+class Response(Value, frozen=True):
+    """A model's reply.
+
+    Attributes:
+        raw_finish: The provider's own word for `finish`.
+        model: The model that answered, as the provider names it.
+        request_id: The id under which the provider logged the call.
+    """
+
+    message: Message
+    usage: Usage = Usage()
+    finish: Finish = Finish.STOP
+    raw_finish: str | None = None
+    model: str | None = None
+    request_id: str | None = None
+
+
+class ModelContext(Value, frozen=True, kw_only=True):
+    """Where a model call stands in its run.
+
+    Attributes:
+        agent: The name of the agent that is asking.
+        position: How many model attempts of this run have a recorded outcome. It picks the next
+            item of a script.
+        idempotency_key: The same for every attempt at this step, in any process. A provider that
+            sends it mixes in a hash of the body.
+        fallback: Whether this attempt is for the gateway's fallback model.
+    """
+
+    run_id: str = ""
+    step_id: str = ""
+    agent: str = ""
+    position: int = 0
+    idempotency_key: str = ""
+    fallback: bool = False

@@ -1,0 +1,55 @@
+"""Making text safe to store and to show."""
+
+from __future__ import annotations
+
+import os
+import re
+
+_SECRET_WORD = r"(?:pass(?:word|wd|phrase)|pwd|secret|token|(?:api|access|private)[_-]?key)"
+_SECRET_VARIABLE = re.compile(r"(?:PASSWORD|PASSWD|SECRET|TOKEN|KEY|CREDENTIALS?)$", re.IGNORECASE)
+# The first group of each pattern is kept, and the rest of the match is masked.
+_CREDENTIALS = (
+    r"(://[^\s/:@]{0,256}:)[^\s/]{1,256}(?=@)",
+    r"(?i)(\bauthorization['\"]?\s{0,8}[:=]\s{0,8}b?['\"]?(?:(?:bearer|basic|token) )?)[^\s'\",;]+",
+    r"(?i)(\bbearer )(?=[\w.~+/=-]{0,64}\d)[\w.~+/=-]{8,}",
+    rf"(?i)({_SECRET_WORD}['\"]?\s{{0,8}}[:=]\s{{0,8}}b?(['\"])).{{1,4096}}?(?=\2)",
+    rf"(?i)({_SECRET_WORD}(?:=|: ))[^\s'\"&,;)]+",
+    r"(?i)([?&](?:key|sig|signature|x-amz-signature)=)[^\s'\"&]+",
+    r"()\b(?:[sr]k[-_]|gh[pousr]_|github_pat_|glpat-|xox[abprs]-|hf_|AIza)[\w-]{12,}",
+    r"()\b(?:AKIA|ASIA)[A-Z0-9]{16}\b",
+    r"()(?<![\w-])eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*",
+    r"(?s)(-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----).+?(?=-----END|\Z)",
+)
+
+
+def well_formed(text: str) -> str:
+    """Replace lone surrogates, which UTF-8 cannot hold and servers refuse, with U+FFFD."""
+    if text.isascii():
+        return text
+    return text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
+
+
+def mask_credentials(text: str) -> str:
+    """Hide what looks like a credential, and the values of secret environment variables."""
+    for name, value in os.environ.items():
+        if len(value) >= 8 and _SECRET_VARIABLE.search(name):
+            text = text.replace(value, "***")
+    for pattern in _CREDENTIALS:
+        text = re.sub(pattern, r"\1***", text)
+    return text
+
+
+def describe_error(error: BaseException) -> str:
+    """An exception's type and message, fit for a journal or a model."""
+    if isinstance(error, BaseExceptionGroup):
+        return "; ".join(describe_error(inner) for inner in error.exceptions)
+    try:
+        message = mask_credentials(str(error))
+    except Exception:
+        message = ""
+    return f"{type(error).__name__}: {message}" if message else type(error).__name__
+
+
+def preview(text: str, limit: int = 120) -> str:
+    """The start of a text, to quote it without repeating all of it."""
+    return text if len(text) <= limit else text[: limit - 1] + "…"
