@@ -1,0 +1,75 @@
+site_name: Synaptum
+site_description: A runtime for LLM agents that survive crashes.
+site_url: !ENV [SITE_URL, ""]
+
+nav:
+  - Home: index.md
+  # Filled in from the folder: to add an example, add its file.
+  - Examples: examples/
+  # To add a guide, add its line here.
+  - Guides:
+      - guides/models.md
+      - guides/writing-an-example.md
+
+theme:
+  name: material
+  # Web fonts would be fetched from another host.
+  font: false
+  logo: assets/logo.svg
+  favicon: assets/logo.svg
+  features:
+    - content.code.copy
+    - navigation.footer
+    - navigation.indexes
+    - navigation.prune
+    - navigation.tabs
+    - search.highlight
+    - toc.follow
+  palette:
+    - media: "(prefers-color-scheme: light)"
+      scheme: default
+      primary: custom
+      accent: custom
+      toggle: { icon: material/weather-night, name: Switch to the dark theme }
+    - media: "(prefers-color-scheme: dark)"
+      scheme: slate
+      primary: custom
+      accent: custom
+      toggle: { icon: material/weather-sunny, name: Switch to the light theme }
+
+extra_css:
+  - assets/site.css
+
+extra:
+  generator: false
+
+plugins:
+  - search
+  - gen-files:
+      scripts: [docs/generate.py]
+
+markdown_extensions:
+  - admonition
+  - attr_list
+  - md_in_html
+  - pymdownx.details
+  - pymdownx.highlight:
+      pygments_lang_class: true
+  - pymdownx.superfences:
+      preserve_tabs: true
+  - toc:
+      permalink: true
+
+exclude_docs: |
+  /generate.py
+  __pycache__/
+
+watch:
+  - src
+
+# With --strict, a dead link or a page missing from the navigation fails the build.
+validation:
+  omitted_files: warn
+  absolute_links: relative_to_docs
+  unrecognized_links: warn
+  anchors: warn

@@ -1,0 +1,113 @@
+"""A folder of examples: which files get a page, in what order, and with what settings."""
+
+from __future__ import annotations
+
+import os
+import re
+import tomllib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+
+from synaptum.literate.errors import ExampleError
+from synaptum.literate.labels import LABELS, Labels, Language
+
+SETTINGS_FILE = "_pages.toml"
+
+
+class Folder(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    title: str = ""
+    introduction: str = ""
+    language: Language = "en"
+
+
+class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    title: str = "Examples"
+    introduction: str = ""
+    command: str = "python"
+    timeout: Annotated[float, msgspec.Meta(gt=0)] = 60
+    how_to_run: dict[Language, str] = {}
+    folders: dict[str, Folder] = {}
+
+
+@dataclass(frozen=True)
+class Catalogue:
+    """An example is known by its key: its path in the folder, with forward slashes."""
+
+    root: Path
+    settings: Settings
+
+    @classmethod
+    def at(cls, folder: str | os.PathLike[str]) -> Catalogue:
+        root = Path(folder).resolve()
+        if not root.is_dir():
+            raise ExampleError(root, "no such folder. Name the one that holds the examples.")
+        return cls(root, _read_settings(root / SETTINGS_FILE))
+
+    def files(self) -> Iterator[str]:
+        """The keys of the examples, their helpers and their data."""
+        for folder, folders, names in os.walk(self.root):
+            folders[:] = sorted(filter(_is_content, folders))
+            for name in sorted(filter(_is_content, names)):
+                yield Path(folder, name).relative_to(self.root).as_posix()
+
+    def examples(self) -> list[str]:
+        return sorted(filter(is_example, self.files()), key=self._position)
+
+    def shown(self, key: str) -> str:
+        """The path that readers see, in the project and in the site alike."""
+        return f"{self.root.name}/{key}"
+
+    def folder(self, key: str) -> Folder:
+        name = key.rpartition("/")[0]
+        top = self.settings.folders.get(name.partition("/")[0], Folder())
+        folder = self.settings.folders.get(name, Folder(language=top.language))
+        title = " / ".join(map(title_from, name.split("/")))
+        return msgspec.structs.replace(folder, title=folder.title or title)
+
+    def labels(self, key: str) -> Labels:
+        return LABELS[self.folder(key).language]
+
+    def _position(self, key: str) -> tuple[object, ...]:
+        folder, _, name = key.rpartition("/")
+        listed = ["", *self.settings.folders]
+        top = folder.partition("/")[0]
+        rank = listed.index(top) if top in listed else len(listed)
+        return rank, _natural(folder), folder, _natural(name), name
+
+
+def is_example(key: str) -> bool:
+    return key.endswith(".py") and not any(part.startswith("_") for part in key.split("/"))
+
+
+def title_from(name: str) -> str:
+    words = re.sub(r"[_-]+", " ", re.sub(r"^\d+[_-]", "", name)).strip() or name
+    return words[:1].upper() + words[1:]
+
+
+def _is_content(name: str) -> bool:
+    return not name.startswith(".") and name != "__pycache__"
+
+
+def _natural(name: str) -> list[int | str]:
+    return [int(part) if part.isdecimal() else part for part in re.split(r"(\d+)", name)]
+
+
+def _read_settings(file: Path) -> Settings:
+    if not file.exists():
+        return Settings()
+    try:
+        return msgspec.convert(tomllib.loads(file.read_text(encoding="utf-8-sig")), Settings)
+    except UnicodeDecodeError:
+        raise ExampleError(file, "this is not UTF-8. Save it as UTF-8.") from None
+    except tomllib.TOMLDecodeError as error:
+        raise ExampleError(file, f"this is not valid TOML: {error}") from None
+    except msgspec.ValidationError as error:
+        raise ExampleError(
+            file,
+            f"{error}. The settings are {', '.join(Settings.__struct_fields__)}; a folder has "
+            f"{', '.join(Folder.__struct_fields__)}; the languages are {', '.join(LABELS)}.",
+        ) from None

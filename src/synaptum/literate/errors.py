@@ -1,0 +1,11 @@
+"""The generator's one error."""
+
+from synaptum.literate.text import printable
+
+
+class ExampleError(Exception):
+    """An example, or the settings of its folder, cannot become a page."""
+
+    def __init__(self, file: object, cause: str, line: int | None = None) -> None:
+        where = f"{file}:{line}" if line else str(file)
+        super().__init__(printable(f"{where}: {cause}"))

@@ -1,0 +1,61 @@
+"""The words that a page adds to an example, in each language."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+Language = Literal["en", "es"]
+
+
+@dataclass(frozen=True)
+class Labels:
+    note: str
+    how_to_run: str
+    prints: str
+    silent: str
+    program: str
+    teaches: str
+    whole_file: str
+    download: str
+    show_file: str
+    others: tuple[str, str, str]
+    """For no other example, for one, and for more."""
+
+
+LABELS: dict[Language, Labels] = {
+    "en": Labels(
+        note="This page is a program that runs: {link}. The text, the code and the output all "
+        "come from that file, and a test fails if they drift apart.",
+        how_to_run="How to run it",
+        prints="What it prints",
+        silent="It prints nothing.",
+        program="The program",
+        teaches="What it teaches",
+        whole_file="The whole file",
+        download="Download {link} and make it your own.",
+        show_file="Show it in one piece",
+        others=(
+            "It is the only one in [the catalogue]({index}).",
+            "There is [one other example]({index}), and it runs the same way.",
+            "There are [{count} other examples]({index}), and they all run the same way.",
+        ),
+    ),
+    "es": Labels(
+        note="Esta página es un programa de verdad: {link}. El texto, el código y la salida "
+        "proceden de ese archivo, y una prueba avisa en cuanto alguno cambia.",
+        how_to_run="Cómo ejecutarlo",
+        prints="Lo que imprime",
+        silent="No imprime nada.",
+        program="El programa",
+        teaches="Lo que esto enseña",
+        whole_file="El archivo completo",
+        download="Descarga {link} y adáptalo a tu caso.",
+        show_file="Verlo de una pieza",
+        others=(
+            "Es el único ejemplo del [catálogo]({index}).",
+            "Hay [un ejemplo más]({index}), que se ejecuta de la misma manera.",
+            "Hay [{count} ejemplos más]({index}), que se ejecutan de la misma manera.",
+        ),
+    ),
+}

@@ -1,0 +1,134 @@
+"""Put the examples in a MkDocs site. This is the only module that knows MkDocs."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+
+import click
+from mkdocs.exceptions import PluginError
+from mkdocs_gen_files.editor import FilesEditor
+
+from synaptum.literate.cache import Cache
+from synaptum.literate.catalogue import Catalogue
+from synaptum.literate.contents import INDEX, index, navigation
+from synaptum.literate.errors import ExampleError
+from synaptum.literate.page import Addition, document, page_of, render
+from synaptum.literate.parse import Example, read
+from synaptum.literate.run import Run, run_all
+from synaptum.literate.text import fenced, inline
+
+__all__ = ["Addition", "publish"]
+
+_log = logging.getLogger("mkdocs.plugins.literate")
+
+
+def publish(examples: str = "examples", *, additions: Sequence[Addition] = ()) -> None:
+    """Add a page for each example, an index and their navigation to the site being built.
+
+    Call it from a mkdocs-gen-files script. Failing examples fail the build, and all are reported.
+    Under `mkdocs serve` their pages show the failure instead.
+
+    Args:
+        examples: The folder of examples, relative to mkdocs.yml.
+        additions: What each page shows besides the example.
+    """
+    config = FilesEditor.current().config
+    project = Path(config.config_file_path).parent
+    try:
+        catalogue = Catalogue.at(project / examples)
+        keys = catalogue.examples()
+        _refuse_clashes(catalogue, keys, Path(config.docs_dir))
+    except ExampleError as error:
+        raise PluginError(str(error)) from None
+    cache = project / ".cache" / "literate" / catalogue.root.name
+    failures = _write_pages(catalogue, keys, cache, additions)
+    config.watch.append(str(catalogue.root))
+    if config.nav:
+        config.nav = navigation(catalogue, keys, config.nav)
+    if failures:
+        report = "\n".join([f"{len(failures)} of {len(keys)} examples failed:", *failures])
+        if not _serving():
+            raise PluginError(report)
+        _log.error(report)
+
+
+def _write_pages(
+    catalogue: Catalogue, keys: list[str], cache: Path, additions: Sequence[Addition]
+) -> list[str]:
+    """Return a message for each example that failed."""
+    examples: dict[str, Example | None] = dict.fromkeys(keys)
+    outcomes: dict[str, Run | ExampleError] = {}
+    observers = [added.observer for added in additions if added.observer]
+    remembered = Cache(cache, catalogue, observers)
+    for key in keys:
+        try:
+            examples[key] = read(catalogue, key)
+        except ExampleError as error:
+            outcomes[key] = error
+    outcomes |= _run(catalogue, [key for key in keys if examples[key]], remembered, observers)
+    additions = [*additions, _footer(catalogue, others=len(keys) - 1)]
+    for key, example in examples.items():
+        outcome = outcomes[key]
+        if example and isinstance(outcome, Run):
+            page = render(catalogue, example, outcome, additions)
+        else:
+            page = document([f"# ⚠ {inline(key)}", fenced(str(outcome), "text")])
+        _write(catalogue.shown(page_of(key)), page.encode())
+        _write(catalogue.shown(key), example.raw if example else b"")
+    _write(catalogue.shown(INDEX), index(catalogue, examples).encode())
+    return [str(outcomes[key]) for key in keys if isinstance(outcomes[key], ExampleError)]
+
+
+def _run(
+    catalogue: Catalogue, keys: list[str], cache: Cache, observers: Sequence[Path]
+) -> dict[str, Run | ExampleError]:
+    cache.keep_only(keys)
+    outcomes: dict[str, Run | ExampleError] = {key: hit for key in keys if (hit := cache.get(key))}
+    stale = [key for key in keys if key not in outcomes]
+    _log.info("Examples: %d to run, %d unchanged", len(stale), len(outcomes))
+    for done, (key, outcome) in enumerate(run_all(catalogue, stale, observers), start=1):
+        outcomes[key] = outcome
+        if isinstance(outcome, Run):
+            cache.put(key, outcome)
+        verb = "ran" if isinstance(outcome, Run) else "FAILED"
+        _log.info("[%d/%d] %s %s", done, len(stale), verb, catalogue.shown(key))
+    return outcomes
+
+
+def _footer(catalogue: Catalogue, others: int) -> Addition:
+    def footer(example: Example, _: Run) -> str:
+        labels = catalogue.labels(example.key)
+        link = "../" * example.key.count("/") + INDEX
+        return document(
+            [
+                f'<details class="whole-file" data-search-exclude>'
+                f"<summary>{labels.show_file}</summary>",
+                fenced(example.source.rstrip(), "python"),
+                "</details>",
+                labels.others[min(others, 2)].format(count=others, index=link),
+            ]
+        )
+
+    return Addition("file", footer)
+
+
+def _refuse_clashes(catalogue: Catalogue, keys: list[str], docs: Path) -> None:
+    pages = [page_of(key) for key in keys]
+    if INDEX in pages:
+        raise ExampleError(catalogue.shown("index.py"), "its page would be the index. Rename it.")
+    for page in map(catalogue.shown, [INDEX, *pages]):
+        if (docs / page).exists():
+            raise ExampleError(docs / page, "a generated page has this name. Rename or remove it.")
+
+
+def _write(name: str, content: bytes) -> None:
+    with FilesEditor.current().open(name, "wb") as file:
+        file.write(content)
+
+
+def _serving() -> bool:
+    # MkDocs tells plugins which command is running, but not their scripts.
+    context = click.get_current_context(silent=True)
+    return context is not None and context.info_name == "serve"

@@ -1,0 +1,79 @@
+"""Time the site's build: fresh, cached, MkDocs alone, and with ten times the examples.
+
+    uv run --extra site python tests/benchmarks/site_build.py
+
+It works on a copy of the project. "MkDocs alone" builds the very same pages, saved as files.
+"""
+
+import os
+import re
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from synaptum.literate.catalogue import Catalogue
+
+PROJECT = Path(__file__).parents[2]
+ROUNDS = 5
+
+# Added to the generator's script for one build, to save what it made as an ordinary project.
+SAVE = """
+import shutil, pathlib, yaml
+from mkdocs_gen_files.editor import FilesEditor
+editor = FilesEditor.current()
+shutil.copytree(editor.directory, "alone", dirs_exist_ok=True)
+pathlib.Path("nav.yml").write_text(yaml.safe_dump({"nav": editor.config.nav}))
+"""
+
+
+def build(root: Path, config: str = "mkdocs.yml") -> float:
+    env = {**os.environ, "NO_MKDOCS_2_WARNING": "1", "DISABLE_MKDOCS_2_WARNING": "true"}
+    start = time.perf_counter()
+    command = [sys.executable, "-m", "mkdocs", "build", "--quiet", "-f", config]
+    subprocess.run(command, cwd=root, env=env, check=True)
+    return time.perf_counter() - start
+
+
+def copy_project(root: Path, times: int) -> int:
+    for name in ("docs", "examples", "src"):
+        shutil.copytree(PROJECT / name, root / name)
+    shutil.copy(PROJECT / "mkdocs.yml", root)
+    for folder in [path for path in (root / "examples").iterdir() if path.is_dir()]:
+        for copy in range(1, times):
+            shutil.copytree(folder, folder.with_name(f"{folder.name}{copy}"))
+    return len(Catalogue.at(root / "examples").examples())
+
+
+def save_pages(root: Path) -> None:
+    shutil.copytree(root / "docs", root / "alone")
+    script = root / "docs/generate.py"
+    original = script.read_text(encoding="utf-8")
+    script.write_text(original + SAVE, encoding="utf-8")
+    build(root)
+    script.write_text(original, encoding="utf-8")
+    config = (root / "mkdocs.yml").read_text(encoding="utf-8")
+    (root / "base.yml").write_text(re.sub(r"  - gen-files:\n.*\n", "", config), encoding="utf-8")
+    nav = (root / "nav.yml").read_text()
+    (root / "alone.yml").write_text(f"INHERIT: base.yml\ndocs_dir: alone\n{nav}")
+
+
+def measure(times: int) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        root = Path(folder)
+        count = copy_project(root, times)
+        fresh = build(root)
+        save_pages(root)
+        # In turns, so that a busy machine slows both alike.
+        rounds = [(build(root), build(root, "alone.yml")) for _ in range(ROUNDS)]
+    cached, alone = map(statistics.median, zip(*rounds, strict=True))
+    print(f"{count:8} {fresh:7.2f}s {cached:7.2f}s {alone:7.2f}s {cached / alone:13.2f}")
+
+
+if __name__ == "__main__":
+    print("examples    fresh   cached    alone  cached/alone")
+    measure(times=1)
+    measure(times=10)
