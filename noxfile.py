@@ -1,0 +1,77 @@
+"""The project's commands. `nox -l` lists them, and plain `nox` lints, tests and builds the site."""
+
+import os
+from pathlib import Path
+
+import nox
+
+nox.needs_version = ">=2025.5.1"
+nox.options.default_venv_backend = "uv|virtualenv"
+nox.options.reuse_venv = "yes"
+nox.options.sessions = ["lint", "tests", "docs"]
+
+PROJECT = nox.project.load_toml("pyproject.toml")
+EVERY_EXTRA = ",".join(PROJECT["project"]["optional-dependencies"])
+# Both notices are about MkDocs 2, which pyproject.toml rules out.
+NO_BANNERS = {"NO_MKDOCS_2_WARNING": "1", "DISABLE_MKDOCS_2_WARNING": "true"}
+
+
+def install(session: nox.Session, *groups: str) -> None:
+    session.install(
+        "--quiet",
+        *("-c", "constraints.txt"),
+        *("-e", f".[{EVERY_EXTRA}]"),
+        *nox.project.dependency_groups(PROJECT, *groups),
+        # Examples write no bytecode, so each would compile its imports again.
+        env={"UV_COMPILE_BYTECODE": "1"},
+    )
+
+
+@nox.session
+def docs(session: nox.Session) -> None:
+    """Run the examples and build the site in site/."""
+    install(session)
+    session.run("mkdocs", "build", "--strict", *session.posargs, env=NO_BANNERS)
+    session.log(f"The site is in {Path('site').resolve()}. To read it, run:")
+    session.log("    python -m http.server --bind 127.0.0.1 --directory site")
+    session.log("and open http://127.0.0.1:8000. `nox -s serve` also reloads as you edit.")
+
+
+@nox.session
+def serve(session: nox.Session) -> None:
+    """Serve the site, and rebuild it on every edit."""
+    install(session)
+    session.run("mkdocs", "serve", "--livereload", *session.posargs, env=NO_BANNERS)
+
+
+@nox.session
+def tests(session: nox.Session) -> None:
+    """Run the tests, which need no model. Arguments after `--` go to pytest."""
+    install(session, "test")
+    session.run("pytest", *(session.posargs or ["-n", "auto"]))
+
+
+@nox.session
+def lint(session: nox.Session) -> None:
+    """Check style, formatting, types and the direction of imports."""
+    install(session, "lint", "test")
+    session.run("ruff", "check", ".")
+    session.run("ruff", "format", "--check", ".")
+    session.run("mypy")
+    session.run("lint-imports")
+
+
+@nox.session
+def snapshots(session: nox.Session) -> None:
+    """Accept the pages as they are now. `-- -k NAME` accepts only some."""
+    install(session, "test")
+    session.run("pytest", "tests/test_pages.py", "--snapshot-update", *session.posargs)
+
+
+@nox.session
+def live(session: nox.Session) -> None:
+    """Test against the real model that SYNAPTUM_BASE_URL names."""
+    if not os.environ.get("SYNAPTUM_BASE_URL"):
+        session.error("Set SYNAPTUM_BASE_URL to a model's address. See docs/guides/models.md.")
+    install(session, "test")
+    session.run("pytest", "tests/live", "-s", *session.posargs)
