@@ -108,7 +108,7 @@ class ToolResult(Value, frozen=True, tag="tool_result"):
 Part = Text | Image | Document | Reasoning | ToolCall | ToolResult
 
 
-class Message(Value, frozen=True):
+class Message(Value, frozen=True, weakref=True):
     """One entry of a history.
 
     A `TOOL` message holds the results of all the calls of the message before it, in call order.

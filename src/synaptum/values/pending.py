@@ -18,6 +18,7 @@ class Pending(Value, frozen=True, kw_only=True):
         reason: Why approval is needed, or how the outcome was lost.
         since: When approval was asked for, or the tool was started.
         expires_at: When an unanswered approval becomes a refusal.
+        attempt: How many times the tool has been started.
         idempotency_key: The key that the tool gets, to look the effect up in the outside system.
     """
 
@@ -29,6 +30,7 @@ class Pending(Value, frozen=True, kw_only=True):
     reason: str
     since: datetime
     expires_at: datetime | None
+    attempt: int
     idempotency_key: str
 
 

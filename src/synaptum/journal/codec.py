@@ -1,0 +1,99 @@
+"""Records as bytes, and the checks that show a stored journal to be whole.
+
+Each entry's checksum continues the one before, and the store keeps the count apart, so an edited,
+missing, reordered or cut record is noticed. That guards against accidents, not against forgery.
+"""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import msgspec
+
+from synaptum.journal.records import FORMAT, AnyRecord, Record, RunStarted
+from synaptum.values.errors import JournalError
+from synaptum.values.messages import Value
+from synaptum.values.text import well_formed
+
+_encode = msgspec.json.Encoder().encode
+_decode = msgspec.json.Decoder(AnyRecord).decode
+
+
+class Entry(NamedTuple):
+    """A record as a store keeps it: its position in the run, UTF-8 JSON, and a checksum."""
+
+    seq: int
+    body: bytes
+    checksum: int
+
+
+def encode(record: Value) -> bytes:
+    try:
+        try:
+            return _encode(record)
+        except UnicodeEncodeError:
+            return _encode(_scrub(msgspec.to_builtins(record)))
+    except (TypeError, ValueError, RecursionError) as error:
+        raise JournalError(
+            f"A {type(record).__name__} record cannot be stored: {error}. "
+            "Whatever a gateway puts in a reply must be JSON."
+        ) from error
+
+
+def decode(body: bytes) -> AnyRecord:
+    try:
+        return _decode(body)
+    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        raise JournalError(
+            f"A record cannot be read: {error}. If a newer Synaptum wrote it, upgrade."
+        ) from error
+
+
+def seal(records: Iterable[Record], seq: int = 0, checksum: int = 0) -> list[Entry]:
+    """Encode records to follow a journal of `seq` entries whose last has `checksum`."""
+    entries = []
+    for record in records:
+        body = encode(record)
+        checksum = zlib.crc32(body, checksum)
+        entries.append(Entry(seq, body, checksum))
+        seq += 1
+    return entries
+
+
+def unseal(run_id: str, entries: Sequence[Entry], length: int) -> list[AnyRecord]:
+    """Decode a whole journal, which should have `length` entries."""
+    checksum = 0
+    for expected, (seq, body, stored) in enumerate(entries):
+        if seq != expected:
+            raise damaged(run_id, f"record {expected} is missing")
+        checksum = zlib.crc32(body, checksum)
+        if checksum != stored:
+            raise damaged(run_id, f"record {seq} has been edited or cut")
+    if len(entries) != length:
+        raise damaged(run_id, f"it has {len(entries)} records, and should have {length}")
+    records = [decode(entry.body) for entry in entries]
+    if records and isinstance(records[0], RunStarted) and records[0].format > FORMAT:
+        raise JournalError(
+            f"Run {run_id!r} is in journal format {records[0].format}, and this Synaptum reads "
+            f"up to {FORMAT}. Upgrade Synaptum to open it."
+        )
+    return records
+
+
+def damaged(run_id: str, how: str) -> JournalError:
+    return JournalError(
+        f"The journal of run {run_id!r} is damaged: {how}. Going on could repeat an effect. "
+        "Restore it from a backup or an export, or delete the run."
+    )
+
+
+def _scrub(value: Any) -> Any:
+    if isinstance(value, str):
+        return well_formed(value)
+    if isinstance(value, dict):
+        return {_scrub(key): _scrub(item) for key, item in value.items()}
+    if isinstance(value, (list, tuple)):
+        return [_scrub(item) for item in value]
+    return value

@@ -1,0 +1,85 @@
+"""The read-only view of a stored run."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import cached_property
+
+from synaptum.journal import views
+from synaptum.journal.state import State
+from synaptum.values.messages import Message, Role
+from synaptum.values.pending import Pending
+from synaptum.values.steps import AnyStep, Status
+from synaptum.values.usage import NO_USAGE, Usage
+
+
+@dataclass(frozen=True)
+class TaskState:
+    """One message of a conversation, and the steps that answered it.
+
+    Attributes:
+        cancelled_by: Who cancelled it, if anyone did.
+    """
+
+    message: Message
+    message_id: str | None
+    started_at: datetime
+    steps: tuple[AnyStep, ...]
+    cancelled_by: str | None
+
+
+class RunState:
+    """A run as it stood when `await store.load(run_id)` read it.
+
+    Attributes:
+        run_id: The run's id.
+        agent: The name of the agent that started it.
+        status: Where its current task stands.
+        pending: What waits for a person.
+        answer: The text of the current task's answer, once it has finished.
+        error: Why it stopped, while its status is `FAILED`.
+        forked_from: The run that it is a fork of.
+        updated_at: When its last record was written.
+    """
+
+    def __init__(self, state: State, owned: bool, now: float) -> None:
+        self._state, self._owned = state, owned
+        self.run_id: str = state.run_id
+        self.agent: str = state.agent
+        self.status: Status = views.status(state, owned, now)
+        self.pending: tuple[Pending, ...] = views.pending(state, owned, now)
+        self.answer: str | None = views.answer(state.task)
+        self.error: str | None = state.task.failure if self.status is Status.FAILED else None
+        self.forked_from: str | None = state.forked_from
+        self.updated_at: datetime = datetime.fromtimestamp(state.updated_at, UTC)
+
+    @cached_property
+    def tasks(self) -> tuple[TaskState, ...]:
+        """The first task and each follow-up."""
+        return tuple(
+            TaskState(
+                Message(Role.USER, task.content),
+                task.message_id,
+                datetime.fromtimestamp(task.at, UTC),
+                tuple(views.timeline(self.run_id, task, self._owned)),
+                task.cancel.by if task.cancel else None,
+            )
+            for task in self._state.tasks
+        )
+
+    @property
+    def steps(self) -> tuple[AnyStep, ...]:
+        """The steps of all its tasks in id order, with a `ModelStep` for every attempt.
+
+        A `FinalStep.output` is text here, since a journal does not hold Python types.
+        """
+        return tuple(step for task in self.tasks for step in task.steps)
+
+    @property
+    def usage(self) -> Usage:
+        """The sum over all its replies."""
+        return sum((task.usage for task in self._state.tasks), NO_USAGE)
+
+    def __repr__(self) -> str:
+        return f"RunState({self.run_id!r}, agent={self.agent!r}, status={self.status.value!r})"

@@ -1,0 +1,183 @@
+"""What a store must do. It keeps bytes, and knows nothing of what they mean."""
+
+from __future__ import annotations
+
+import secrets
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Sequence
+from typing import NamedTuple, Self
+
+from synaptum.journal.codec import Entry, decode, unseal
+from synaptum.journal.fold import fold
+from synaptum.journal.records import AnyRecord
+from synaptum.journal.run_state import RunState
+from synaptum.values.errors import RunBusy, RunNotFound
+from synaptum.values.steps import Status
+
+CLOSED = (Status.FINISHED, Status.CANCELLED)
+
+
+class Claim(NamedTuple):
+    """The right to append to a run that had `length` entries, until its `epoch` is raised."""
+
+    run_id: str
+    epoch: int
+    length: int
+
+
+class Batch(NamedTuple):
+    """What one `append` writes: all of it or nothing.
+
+    Attributes:
+        position: How many entries the run must have now.
+        status: The run's status afterwards. Any but `RUNNING` also releases the claim.
+        takes: How many of the oldest unread inbox messages these entries are copies of.
+        guarded: Write nothing if that would leave inbox messages unread.
+    """
+
+    position: int
+    entries: Sequence[Entry]
+    status: Status = Status.RUNNING
+    takes: int = 0
+    guarded: bool = False
+
+
+class Stored(NamedTuple):
+    """One consistent reading of a run.
+
+    Attributes:
+        length: How many entries were appended, kept apart from them to show if any is lost.
+        inbox: The unread messages, oldest first.
+        owned: Whether a live owner holds a claim.
+    """
+
+    entries: Sequence[Entry]
+    length: int
+    inbox: Sequence[bytes]
+    owned: bool
+
+    def records(self, run_id: str) -> list[AnyRecord]:
+        """The checked journal, followed by the decisions that its owner has yet to take in."""
+        return unseal(run_id, self.entries, self.length) + [decode(body) for body in self.inbox]
+
+
+class Head(NamedTuple):
+    """A run in a listing.
+
+    Attributes:
+        status: That of the last batch.
+        unread: How many inbox messages are unread.
+        first: The body of its first entry.
+        updated_at: When the last batch was written, in seconds since the epoch.
+    """
+
+    run_id: str
+    status: Status
+    owned: bool
+    unread: int
+    first: bytes
+    updated_at: float
+
+
+class Checkpointer(ABC):
+    """A store of journals. Users call `load` and `close`; the runtime calls the rest.
+
+    No method blocks the event loop, and a write that has begun goes through even if its caller
+    is cancelled. Failures are `JournalError`s. A run with no entries does not exist for readers.
+
+    Attributes:
+        location: Names the store in messages, without any password. It is equal for two objects
+            that open the same store.
+        patience: For how many seconds the runtime retries a write that may yet succeed.
+    """
+
+    location: str
+    patience: float = 30.0
+
+    async def load(self, run_id: str) -> RunState:
+        """Read a run, without disturbing whoever is running it. Raises `RunNotFound`."""
+        stored = await self.read(run_id)
+        return RunState(fold(run_id, stored.records(run_id)), stored.owned, time.time())
+
+    @abstractmethod
+    async def claim(self, run_id: str) -> Claim:
+        """Become a run's owner, creating it if need be. Raises `RunBusy` if it has a live one."""
+
+    @abstractmethod
+    async def append(self, claim: Claim, batch: Batch) -> Sequence[bytes]:
+        """Write a batch durably and return nothing, or return the messages that stop a guarded one.
+
+        Raises `RunBusy` if the claim is lost or the position is wrong. Repeating the last batch
+        succeeds and changes nothing, because its acknowledgement may have been lost.
+        """
+
+    @abstractmethod
+    async def release(self, claim: Claim) -> None:
+        """Give up a claim, if it still holds."""
+
+    @abstractmethod
+    async def read(self, run_id: str) -> Stored:
+        """Read a run. Raises `RunNotFound`."""
+
+    @abstractmethod
+    async def post(
+        self, run_id: str, key: str, body: bytes, deadline: float | None = None
+    ) -> bytes | None:
+        """Put a message in a run's inbox, and return the first that was ever posted under `key`.
+
+        With no such message, it posts nothing and returns `None` if the run is finished or
+        cancelled, or the store's clock is past `deadline`. Raises `RunNotFound`.
+        """
+
+    @abstractmethod
+    async def heads(self, statuses: Collection[Status]) -> Sequence[Head]:
+        """List the runs whose last batch had one of these statuses, oldest first."""
+
+    @abstractmethod
+    async def remove(self, claim: Claim) -> None:
+        """Delete the claimed run and its inbox. Raises `RunBusy` if the claim is lost."""
+
+    async def close(self) -> None:  # noqa: B027 (a store may have nothing to close)
+        """Release what the store holds. `async with` does it too, and so does the process's end."""
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        await self.close()
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.location!r})"
+
+
+def first_epoch() -> int:
+    """A random start, so that a claim on a deleted run is void on a new one with its id."""
+    return secrets.randbits(48)
+
+
+def is_repeat(batch: Batch, length: int, checksum: int, status: str) -> bool:
+    """Whether `batch` is what left a run with this length, last checksum and status."""
+    if batch.position + len(batch.entries) != length or batch.status != status:
+        return False
+    if batch.entries:
+        return batch.entries[-1].checksum == checksum
+    return batch.status is not Status.RUNNING
+
+
+def busy(run_id: str) -> RunBusy:
+    return RunBusy(
+        f"Run {run_id!r} is being run by another process or task, so nothing was done here. "
+        "Wait until that one finishes, suspends or dies, or use another run id."
+    )
+
+
+def claim_lost(run_id: str) -> RunBusy:
+    return RunBusy(
+        f"Run {run_id!r} has been taken over or deleted since it was claimed here, so nothing "
+        "more is done here. Run it again to see where it stands."
+    )
+
+
+def not_found(location: str, run_id: str) -> RunNotFound:
+    return RunNotFound(f"There is no run {run_id!r} in {location}. Check the id and the store.")

@@ -1,0 +1,155 @@
+"""The store's operations, as SQL. Each runs inside a transaction that the worker holds."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Collection, Sequence
+from functools import cache
+from sqlite3 import Connection
+
+from synaptum.journal.codec import Entry
+from synaptum.stores.base import (
+    CLOSED,
+    Batch,
+    Claim,
+    Head,
+    Stored,
+    busy,
+    claim_lost,
+    first_epoch,
+    is_repeat,
+    not_found,
+)
+from synaptum.stores.sqlite.presence import Presence
+from synaptum.values.steps import Status
+
+
+class Tables:
+    def __init__(self, location: str, presence: Presence) -> None:
+        self._location, self._presence = location, presence
+        # Claims that were given up here, though the file could not be told.
+        self.abandoned: dict[str, int] = {}
+
+    def claim(self, run_id: str, db: Connection) -> Claim:
+        token = self._presence.announce()
+        row = db.execute("SELECT epoch, owner, length FROM runs WHERE run_id = ?", (run_id,))
+        epoch, owner, length = row.fetchone() or (first_epoch(), None, 0)
+        if self._is_owned(run_id, epoch, owner):
+            raise busy(run_id)
+        db.execute(
+            "INSERT INTO runs (run_id, epoch, owner, status) VALUES (?, ?, ?, 'running')"
+            " ON CONFLICT (run_id) DO UPDATE SET epoch = excluded.epoch, owner = excluded.owner",
+            (run_id, epoch + 1, token),
+        )
+        return Claim(run_id, epoch + 1, length)
+
+    def append(self, claim: Claim, batch: Batch, db: Connection) -> Sequence[bytes]:
+        row = db.execute(
+            "SELECT id, owner, status, length, checksum, unread FROM runs"
+            " WHERE run_id = ? AND epoch = ?",
+            claim[:2],
+        ).fetchone()
+        if row is None:
+            raise claim_lost(claim.run_id)
+        run, owner, status, length, checksum, unread = row
+        if owner is None or length != batch.position:
+            if is_repeat(batch, length, checksum, status):
+                return ()
+            raise claim_lost(claim.run_id)
+        if batch.guarded and unread > batch.takes:
+            return _unread(db, run, unread)
+        for seq, body, checksum in batch.entries:
+            db.execute("INSERT INTO records VALUES (?, ?, ?, ?)", (run, seq, checksum, body))
+        db.execute(
+            "UPDATE runs SET length = ?, checksum = ?, unread = ?, updated_at = ? WHERE id = ?",
+            (length + len(batch.entries), checksum, unread - batch.takes, time.time(), run),
+        )
+        # Apart, so that an ordinary append leaves the status index alone.
+        if batch.status != status or batch.status is not Status.RUNNING:
+            owner = owner if batch.status is Status.RUNNING else None
+            db.execute(
+                "UPDATE runs SET status = ?, owner = ? WHERE id = ?",
+                (batch.status.value, owner, run),
+            )
+        return ()
+
+    def release(self, claim: Claim, db: Connection) -> None:
+        db.execute("DELETE FROM runs WHERE run_id = ? AND epoch = ? AND length = 0", claim[:2])
+        db.execute("UPDATE runs SET owner = NULL WHERE run_id = ? AND epoch = ?", claim[:2])
+
+    def read(self, run_id: str, db: Connection) -> Stored:
+        query = "SELECT id, epoch, owner, length, unread FROM runs WHERE run_id = ? AND length > 0"
+        dead = None
+        while True:
+            row = db.execute(query, (run_id,)).fetchone()
+            if row is None:
+                raise not_found(self._location, run_id)
+            run, epoch, owner, length, unread = row
+            owned = (epoch, owner) != dead and self._is_owned(run_id, epoch, owner)
+            if owned or owner is None or (epoch, owner) == dead:
+                break
+            # The owner may have written more between this snapshot and its end: take another.
+            dead = (epoch, owner)
+            db.execute("COMMIT")
+            db.execute("BEGIN")
+        rows = db.execute(
+            "SELECT seq, CAST(body AS BLOB), checksum FROM records WHERE run = ? ORDER BY seq",
+            (run,),
+        )
+        return Stored(list(map(Entry._make, rows)), length, _unread(db, run, unread), owned)
+
+    def post(
+        self, run_id: str, key: str, body: bytes, deadline: float | None, db: Connection
+    ) -> bytes | None:
+        row = db.execute(
+            "SELECT runs.id, status, body FROM runs LEFT JOIN inbox ON run = runs.id AND key = ?"
+            " WHERE run_id = ? AND length > 0",
+            (key, run_id),
+        ).fetchone()
+        if row is None:
+            raise not_found(self._location, run_id)
+        run, status, first = row
+        if first is not None:
+            return bytes(first)
+        if status in CLOSED or (deadline is not None and time.time() > deadline):
+            return None
+        db.execute("INSERT INTO inbox (run, key, body) VALUES (?, ?, ?)", (run, key, body))
+        db.execute("UPDATE runs SET unread = unread + 1 WHERE id = ?", (run,))
+        return body
+
+    def heads(self, statuses: Collection[Status], db: Connection) -> list[Head]:
+        rows = db.execute(
+            "SELECT run_id, status, owner, unread, coalesce(CAST(body AS BLOB), x''), updated_at"
+            " FROM runs LEFT JOIN records ON run = id AND seq = 0"
+            f" WHERE length > 0 AND status IN ({','.join('?' * len(statuses))}) ORDER BY id",
+            [status.value for status in statuses],
+        )
+        is_alive, status_named = cache(self._presence.is_alive), cache(Status)
+        return [
+            Head(run_id, status_named(status), owner is not None and is_alive(owner), *rest)
+            for run_id, status, owner, *rest in rows
+        ]
+
+    def remove(self, claim: Claim, db: Connection) -> None:
+        row = db.execute(
+            "SELECT id FROM runs WHERE run_id = ? AND epoch = ? AND owner IS NOT NULL", claim[:2]
+        ).fetchone()
+        if row is None:
+            raise claim_lost(claim.run_id)
+        # Whoever deletes a run means its text to leave the file, not only the index.
+        db.execute("PRAGMA secure_delete = ON")
+        db.execute("DELETE FROM records WHERE run = ?", row)
+        db.execute("DELETE FROM inbox WHERE run = ?", row)
+        db.execute("DELETE FROM runs WHERE id = ?", row)
+
+    def _is_owned(self, run_id: str, epoch: int, owner: str | None) -> bool:
+        if owner is None or self.abandoned.get(run_id) == epoch:
+            return False
+        return owner == self._presence.token or self._presence.is_alive(owner)
+
+
+def _unread(db: Connection, run: int, count: int) -> list[bytes]:
+    if not count:
+        return []
+    rows = db.execute("SELECT body FROM inbox WHERE run = ? ORDER BY id DESC LIMIT ?", (run, count))
+    return [body for (body,) in rows][::-1]

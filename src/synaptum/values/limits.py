@@ -1,0 +1,43 @@
+"""The bounds of a task."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from synaptum.values.errors import ConfigurationError
+
+
+@dataclass(frozen=True, kw_only=True)
+class Limits:
+    """How far an agent may go on one task.
+
+    Attributes:
+        max_steps: Model turns. One more raises `LimitExceeded`.
+        max_tool_chars: Characters of one tool result that the model sees; `None` for all of them.
+            The journal keeps the whole result either way.
+        max_retries: Times that a model call is repeated after a failure that may pass.
+        max_retry_wait: The longest wait before a retry, in seconds, whatever the provider asks.
+        max_corrections: Times in a row that a cut, empty or invalid answer is sent back to the
+            model. One more raises `BadAnswer`.
+    """
+
+    max_steps: int = 100
+    max_tool_chars: int | None = 16_000
+    max_retries: int = 3
+    max_retry_wait: float = 60
+    max_corrections: int = 3
+
+    def __post_init__(self) -> None:
+        require_number("Limits.max_steps", self.max_steps, least=1)
+        require_number("Limits.max_retries", self.max_retries, least=0)
+        require_number("Limits.max_retry_wait", self.max_retry_wait, least=0, whole=False)
+        require_number("Limits.max_corrections", self.max_corrections, least=0)
+        if self.max_tool_chars is not None:
+            require_number("Limits.max_tool_chars", self.max_tool_chars, least=1)
+
+
+def require_number(name: str, value: object, *, least: float, whole: bool = True) -> None:
+    kinds = (int,) if whole else (int, float)
+    if isinstance(value, bool) or not isinstance(value, kinds) or not value >= least:
+        kind = "a whole number" if whole else "a number"
+        raise ConfigurationError(f"{name} is {value!r}. Give {kind} of at least {least}.")

@@ -1,0 +1,140 @@
+"""The steps that a run yields. They are views of its journal."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from datetime import datetime
+from enum import StrEnum
+from typing import Any, Generic, TypeVar
+
+from synaptum.values.messages import ToolCall, ToolResult
+from synaptum.values.requests import Request, Response
+from synaptum.values.usage import Usage
+
+OutputT = TypeVar("OutputT", covariant=True)
+
+
+class Phase(StrEnum):
+    """How far a step has got."""
+
+    ATTEMPTED = "attempted"
+    """It is about to start, and leaving the loop now prevents it. In a stored run: it started
+    and has no outcome."""
+    COMPLETED = "completed"
+    """Its outcome is in the journal."""
+    FAILED = "failed"
+    """This attempt at a model call failed. Another may follow."""
+    WAITING = "waiting"
+    """It needs a person: to approve a call, or to say whether an effect happened."""
+
+
+class Status(StrEnum):
+    """Where a run's current task stands."""
+
+    RUNNING = "running"
+    """A live process owns the run."""
+    RESUMABLE = "resumable"
+    """Nobody is running it and it needs no decision: run it again to continue."""
+    WAITING = "waiting"
+    """It needs an approval."""
+    UNCERTAIN = "uncertain"
+    """It has an effect whose outcome is unknown."""
+    FAILED = "failed"
+    """It stopped with an error. Running it again continues from there."""
+    CANCELLED = "cancelled"
+    """Someone cancelled it."""
+    FINISHED = "finished"
+    """It has its answer."""
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Step:
+    """What all steps have.
+
+    Attributes:
+        step_id: The step's place in its run, such as `000001-tool`.
+        replayed: Whether it was read from the journal instead of being performed now.
+        at: When the journal recorded it; `None` for what is only about to happen.
+    """
+
+    run_id: str
+    step_id: str
+    phase: Phase
+    replayed: bool = False
+    at: datetime | None = field(default=None, repr=False, compare=False)
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class ModelStep(Step):
+    """One attempt at a model turn.
+
+    Attributes:
+        response: The reply, once `COMPLETED`.
+        usage: The reply's usage. It is unmeasured in every other phase.
+        error: What went wrong, when `FAILED`.
+    """
+
+    response: Response | None = None
+    usage: Usage = Usage()  # noqa: RUF009 (immutable)
+    error: str | None = None
+    _request: Callable[[], Request] = field(repr=False, compare=False)
+
+    @property
+    def request(self) -> Request:
+        """Exactly what the model was sent, rebuilt from the journal."""
+        return self._request()
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class ToolStep(Step):
+    """One tool call. A call that is invalid or refused is never `ATTEMPTED`, only `COMPLETED`.
+
+    Attributes:
+        result: The whole result, once `COMPLETED`.
+        seen: The result as it entered the model's context, after the cap.
+        error: How the outcome was lost, if it ever was unknown.
+        settled_by: Who said whether the effect had happened, if someone had to.
+    """
+
+    call: ToolCall
+    result: ToolResult | None = None
+    seen: ToolResult | None = field(default=None, repr=False)
+    error: str | None = None
+    settled_by: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class ApprovalStep(Step):
+    """A request for approval, `WAITING` or `COMPLETED`. It has the `step_id` of its call.
+
+    Attributes:
+        call: The call, with the tool's defaults among its arguments.
+        reason: Why the policy asked.
+        approved: The decision, once there is one.
+        by: Who decided; `None` if the request expired.
+        comment: The reason that they gave.
+    """
+
+    call: ToolCall
+    reason: str
+    expires_at: datetime | None = None
+    approved: bool | None = None
+    by: str | None = None
+    comment: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class FinalStep(Step, Generic[OutputT]):
+    """A task's answer.
+
+    Attributes:
+        output: The text, or a value of the agent's `output` type.
+        usage: The sum over the task's replies.
+    """
+
+    output: OutputT
+    usage: Usage
+
+
+AnyStep = ModelStep | ToolStep | ApprovalStep | FinalStep[Any]

@@ -1,0 +1,83 @@
+"""What a policy is shown, and what it may answer. Answering `None` allows the step."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from datetime import timedelta
+from enum import IntEnum
+from typing import Any
+
+from synaptum.values.errors import ConfigurationError
+
+
+class Risk(IntEnum):
+    """What a tool can do to the world. Its author declares it, and risks compare in this order."""
+
+    READ = 1
+    """It changes nothing."""
+    WRITE = 2
+    """It changes something that can be put back."""
+    DESTRUCTIVE = 3
+    """It does what cannot be undone: it pays, sends or deletes."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Proposal:
+    """A tool call that has passed validation and has not run.
+
+    Attributes:
+        agent: The name of the agent that wants to make the call.
+        arguments: The values that the tool would get: of the declared types, with its defaults.
+        deps: The session's `deps`.
+    """
+
+    run_id: str
+    step_id: str
+    agent: str
+    tool: str
+    risk: Risk
+    arguments: dict[str, Any]
+    deps: Any
+
+
+@dataclass(frozen=True)
+class Deny:
+    """Do not run the call. The model is told `reason`, and the run goes on."""
+
+    reason: str
+
+
+@dataclass(frozen=True)
+class Stop:
+    """End the run with `LimitExceeded`. No call of this turn runs."""
+
+    reason: str
+
+
+@dataclass(frozen=True)
+class Ask:
+    """Wait for a person's approval. With no answer after `expires_in`, the call is refused."""
+
+    reason: str
+    expires_in: timedelta | None = None
+
+    def __post_init__(self) -> None:
+        if not (self.expires_in is None or isinstance(self.expires_in, timedelta)):
+            raise ConfigurationError(
+                f"expires_in is {self.expires_in!r}. Give a timedelta, such as timedelta(hours=4)."
+            )
+
+
+Verdict = Deny | Stop | Ask | None
+Rule = Callable[[Proposal], Verdict | Awaitable[Verdict]]
+
+
+@dataclass(frozen=True)
+class Budget:
+    """The most that a run may spend. Unlike a rule, it is consulted before each model turn."""
+
+    tokens: int
+
+
+Policy = Rule | Budget
