@@ -1,0 +1,117 @@
+"""A runtime for LLM agents that survive crashes."""
+
+from synaptum.agent import Agent
+from synaptum.context.cap import cap_tool_output
+from synaptum.gateways.base import Gateway
+from synaptum.gateways.local import LocalGateway
+from synaptum.journal.run_state import RunState
+from synaptum.reports.economy import economy
+from synaptum.run import Run
+from synaptum.session import Session
+from synaptum.stores.memory import MemoryCheckpointer
+from synaptum.stores.opening import open_store
+from synaptum.stores.sqlite import SqliteCheckpointer
+from synaptum.tools.context import ToolContext
+from synaptum.tools.tool import Tool, tool
+from synaptum.values.deltas import Delta, Discard, ReasoningDelta, TextDelta, ToolCallDelta
+from synaptum.values.errors import (
+    BadAnswer,
+    ConfigurationError,
+    ContextOverflow,
+    DecisionError,
+    JournalError,
+    LimitExceeded,
+    ProviderError,
+    RunBusy,
+    RunCancelled,
+    RunNotFound,
+    Suspended,
+    SynaptumError,
+    ToolError,
+    UncertainEffect,
+)
+from synaptum.values.limits import Limits
+from synaptum.values.messages import (
+    Document,
+    Image,
+    Message,
+    Reasoning,
+    Role,
+    Text,
+    ToolCall,
+    ToolResult,
+)
+from synaptum.values.pending import Happened, NotHappened, Pending
+from synaptum.values.requests import (
+    Finish,
+    ModelContext,
+    Request,
+    Response,
+    Sampling,
+    ToolDefinition,
+)
+from synaptum.values.steps import ApprovalStep, FinalStep, ModelStep, Phase, Status, ToolStep
+from synaptum.values.usage import Usage
+from synaptum.values.verdicts import Risk
+
+__all__ = [
+    "Agent",
+    "ApprovalStep",
+    "BadAnswer",
+    "ConfigurationError",
+    "ContextOverflow",
+    "DecisionError",
+    "Delta",
+    "Discard",
+    "Document",
+    "FinalStep",
+    "Finish",
+    "Gateway",
+    "Happened",
+    "Image",
+    "JournalError",
+    "LimitExceeded",
+    "Limits",
+    "LocalGateway",
+    "MemoryCheckpointer",
+    "Message",
+    "ModelContext",
+    "ModelStep",
+    "NotHappened",
+    "Pending",
+    "Phase",
+    "ProviderError",
+    "Reasoning",
+    "ReasoningDelta",
+    "Request",
+    "Response",
+    "Risk",
+    "Role",
+    "Run",
+    "RunBusy",
+    "RunCancelled",
+    "RunNotFound",
+    "RunState",
+    "Sampling",
+    "Session",
+    "SqliteCheckpointer",
+    "Status",
+    "Suspended",
+    "SynaptumError",
+    "Text",
+    "TextDelta",
+    "Tool",
+    "ToolCall",
+    "ToolCallDelta",
+    "ToolContext",
+    "ToolDefinition",
+    "ToolError",
+    "ToolResult",
+    "ToolStep",
+    "UncertainEffect",
+    "Usage",
+    "cap_tool_output",
+    "economy",
+    "open_store",
+    "tool",
+]

@@ -1,0 +1,101 @@
+"""Running tools: the intent is on disk before the effect, and the outcome right after it."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import AsyncGenerator
+from contextlib import suppress
+
+from synaptum.engine.job import Event, Job
+from synaptum.engine.outcomes import failed, finished
+from synaptum.journal import views
+from synaptum.journal.records import ToolFinished, ToolLost, ToolStarted
+from synaptum.journal.state import Call
+from synaptum.values.errors import JournalError, RunBusy, ToolError
+from synaptum.values.messages import ToolResult, text_of
+from synaptum.values.steps import Phase
+from synaptum.values.text import describe_error, mask_credentials
+from synaptum.values.verdicts import Risk
+
+Outcome = ToolFinished | ToolLost
+
+
+async def run_tools(job: Job, calls: list[Call]) -> AsyncGenerator[Event]:
+    for call in calls:
+        yield views.tool_step(job.state.run_id, call, Phase.ATTEMPTED)
+    tools = job.agent.tools
+    intents = [ToolStarted(call.number, bool(tools[call.call.name].idempotent)) for call in calls]
+    if not await job.owner.intend(*intents):
+        return
+    if len(calls) == 1:
+        await _alone(job, calls[0])
+    else:
+        await _together(job, calls)
+
+
+async def _alone(job: Job, call: Call) -> None:
+    try:
+        outcome = await _invoke(job, call)
+    except asyncio.CancelledError:
+        if call.unknown:
+            with suppress(JournalError, RunBusy):  # The intent alone says as much.
+                await job.owner.write(ToolLost(call.number, "it was cancelled while running"))
+        raise
+    await _record(job, [outcome])
+
+
+async def _together(job: Job, calls: list[Call]) -> None:
+    running = {asyncio.ensure_future(_invoke(job, call)) for call in calls}
+    try:
+        while running:
+            done, running = await asyncio.wait(running, return_when=asyncio.FIRST_COMPLETED)
+            await _record(job, sorted((task.result() for task in done), key=lambda o: o.step))
+    finally:
+        for task in running:
+            task.cancel()
+        await asyncio.gather(*running, return_exceptions=True)
+
+
+async def _invoke(job: Job, call: Call) -> Outcome:
+    tool = job.agent.tools[call.call.name]
+    ctx = job.context(call, job.cleared.pop(call.number))
+    deadline = asyncio.timeout(tool.timeout)
+    try:
+        async with deadline:
+            result = await job.gateway.invoke_tool(call.call, ctx)
+        if not isinstance(result, ToolResult):
+            raise TypeError(f"the gateway gave a {type(result).__name__}, not a ToolResult")
+        return finished(job, call, result.content, result.is_error)
+    except ToolError as error:
+        return failed(job, call, mask_credentials(str(error)) or "The tool did not do it.")
+    except (Exception, asyncio.CancelledError) as error:
+        if isinstance(error, asyncio.CancelledError) and _is_being_cancelled():
+            raise
+        problem = (
+            f"no result after {tool.timeout} s" if deadline.expired() else describe_error(error)
+        )
+    if tool.idempotent or tool.risk is Risk.READ:
+        return failed(job, call, f"{tool.name} failed: {problem}")
+    # Told that it failed, the model would simply ask again.
+    return ToolLost(call.number, problem)
+
+
+def _is_being_cancelled() -> bool:
+    """False when a tool merely let out the cancellation of some task of its own."""
+    task = asyncio.current_task()
+    return task is None or task.cancelling() > 0
+
+
+async def _record(job: Job, outcomes: list[Outcome]) -> None:
+    try:
+        await job.owner.write(*outcomes)
+    except JournalError as error:
+        results = ", ".join(
+            f"{call.call.name} ({len(text_of(outcome.content or ())):,} characters)"
+            for outcome in outcomes
+            if isinstance(outcome, ToolFinished) and (call := job.state.call(outcome.step))
+        )
+        raise JournalError(
+            f"{error} The outcome of {results or 'a tool'} could not be recorded, so when run "
+            f"{job.state.run_id!r} is resumed it will count as interrupted."
+        ) from error

@@ -1,0 +1,138 @@
+"""Before any call of a turn runs: validating them all, and asking the policy about them all."""
+
+from __future__ import annotations
+
+import difflib
+import hashlib
+import inspect
+import time
+from typing import Any
+
+import msgspec
+
+from synaptum.engine.job import Job
+from synaptum.engine.outcomes import failed
+from synaptum.journal.fold import is_cut
+from synaptum.journal.records import ApprovalDecided, ApprovalRequested, Record
+from synaptum.journal.state import Call
+from synaptum.tools.tool import AnyTool
+from synaptum.values.errors import ConfigurationError, LimitExceeded, ToolError
+from synaptum.values.text import preview
+from synaptum.values.verdicts import Ask, Budget, Deny, Proposal, Stop, Verdict
+
+_MOST_NAMES = 30
+
+
+async def gate(job: Job, calls: list[Call]) -> None:
+    records: list[Record] = []
+    for call in calls:
+        try:
+            tool, values = _validate(job, call)
+        except ToolError as refusal:
+            records.append(failed(job, call, str(refusal)))
+            continue
+        verdict = await _verdict(job, call, tool, values) if job.agent.policies else None
+        if isinstance(verdict, Stop):
+            raise LimitExceeded(
+                f"A policy ended run {job.state.run_id!r} before {tool.name} ran: {verdict.reason}"
+            )
+        if isinstance(verdict, Deny):
+            records.append(failed(job, call, f"Not run: denied by policy. {verdict.reason}"))
+        elif isinstance(verdict, Ask) and call.decision is None:
+            records.append(_request(call, tool, verdict))
+        else:
+            job.cleared[call.number] = values
+    if records:
+        await job.owner.write(*records)
+
+
+def _validate(job: Job, call: Call) -> tuple[AnyTool, dict[str, Any]]:
+    """The tool and its arguments' values. Raises `ToolError` with what the model is to be told."""
+    wanted, turn = call.call, job.state.task.turn
+    if call.decision and not call.decision.approved:
+        raise ToolError(_refusal(call.decision))
+    if turn and turn.response and is_cut(wanted, turn.response):
+        raise ToolError(
+            "Not run: the call was cut off before its arguments were complete. Make it again, "
+            "with shorter arguments if you can."
+        )
+    tool = job.agent.tools.get(wanted.name)
+    if tool is None:
+        raise ToolError(_no_such_tool(wanted.name, list(job.agent.tools)))
+    if wanted.malformed is not None:
+        raise ToolError(
+            f"Not run: the arguments must be one JSON object, and were: {preview(wanted.malformed)}"
+        )
+    if call.request and call.request.digest != _digest(call, _defaults(call, tool)):
+        raise ToolError(
+            f"Not run: the defaults of {tool.name} changed after this call was put to a person, "
+            "so their approval does not cover it. Make the call again."
+        )
+    try:
+        return tool, tool._parameters.bind(wanted.arguments)
+    except ToolError as error:
+        raise ToolError(f"Not run: invalid arguments: {error}. Correct them and retry.") from None
+
+
+def _refusal(decision: ApprovalDecided) -> str:
+    if decision.by is None:
+        return "Not run: it needed approval, and nobody gave it in time."
+    return f"Not run: {decision.by} refused it. {decision.reason or ''}".rstrip()
+
+
+def _no_such_tool(name: str, names: list[str]) -> str:
+    offer = f"The tools are: {', '.join(names)}." if names else "There are no tools."
+    if len(names) > _MOST_NAMES:
+        offer = f"The closest are: {', '.join(difflib.get_close_matches(name[:64], names, 5, 0))}."
+    return f"Not run: there is no tool called {preview(name, 80)!r}. {offer}"
+
+
+async def _verdict(job: Job, call: Call, tool: AnyTool, values: dict[str, Any]) -> Verdict:
+    """Every rule is asked, and the strictest answer stands."""
+    proposal = Proposal(
+        run_id=job.state.run_id,
+        step_id=call.id,
+        agent=job.agent.name,
+        tool=tool.name,
+        risk=tool.risk,
+        arguments=dict(values),
+        deps=job.deps,
+    )
+    verdicts: list[Deny | Stop | Ask] = []
+    for rule in job.agent.policies:
+        answer = None if isinstance(rule, Budget) else rule(proposal)
+        verdict = await answer if inspect.isawaitable(answer) else answer
+        if isinstance(verdict, (Deny, Stop, Ask)):
+            verdicts.append(verdict)
+        elif verdict is not None:
+            raise ConfigurationError(
+                f"A policy answered {verdict!r} about {tool.name}, so nothing was run. "
+                "Return None to allow a call, or Deny(reason), Ask(reason) or Stop(reason)."
+            )
+    return _strictest(verdicts)
+
+
+def _strictest(verdicts: list[Deny | Stop | Ask]) -> Verdict:
+    for kind in (Stop, Deny):
+        if found := next((each for each in verdicts if isinstance(each, kind)), None):
+            return found
+    asks = [each for each in verdicts if isinstance(each, Ask)]
+    expiries = [ask.expires_in for ask in asks if ask.expires_in is not None]
+    reasons = dict.fromkeys(str(ask.reason) for ask in asks)
+    return Ask("; ".join(reasons), min(expiries, default=None)) if asks else None
+
+
+def _request(call: Call, tool: AnyTool, ask: Ask) -> ApprovalRequested:
+    defaults = _defaults(call, tool)
+    expiry = None if ask.expires_in is None else time.time() + ask.expires_in.total_seconds()
+    return ApprovalRequested(call.number, _digest(call, defaults), ask.reason, defaults, expiry)
+
+
+def _defaults(call: Call, tool: AnyTool) -> dict[str, Any]:
+    given = call.call.arguments
+    return {name: value for name, value in tool._parameters.defaults.items() if name not in given}
+
+
+def _digest(call: Call, defaults: dict[str, Any]) -> str:
+    subject = (call.number, call.call.name, call.call.arguments | defaults)
+    return hashlib.sha256(msgspec.json.encode(subject, order="sorted")).hexdigest()[:32]

@@ -1,0 +1,134 @@
+"""Matching an order to a run: start it, resume it or follow it up, and notice a changed agent."""
+
+from __future__ import annotations
+
+import secrets
+from collections.abc import Sequence
+
+import msgspec
+
+from synaptum.context.prefix import prefix_changes
+from synaptum.engine.ending import record_cancellation
+from synaptum.engine.job import Blueprint, Job, Order
+from synaptum.journal.fold import PREFIX_PARTS
+from synaptum.journal.records import FORMAT, PrefixSet, Record, RunStarted, TaskStarted
+from synaptum.journal.state import State, Task
+from synaptum.values.errors import ConfigurationError
+from synaptum.values.messages import text_of
+from synaptum.values.requests import Request, ToolDefinition
+from synaptum.values.text import preview
+
+
+async def open_task(job: Job, order: Order) -> Task:
+    """The task that the order is about, recorded if it is new."""
+    state = job.state
+    task = _existing_task(state, order)
+    if task is not None:
+        if task.end is None and not task.cancel and (accepted := _accept_changes(job, order)):
+            await job.owner.write(*accepted)
+        return task
+    if order.content is None:
+        raise ConfigurationError(
+            f"There is no task to resume in run {state.run_id!r} of {job.owner.store.location}. "
+            "Give a task to start one, or check the run id, the message id and the store."
+        )
+    records = _accept_changes(job, order)
+    if state.tasks:
+        await _make_way(job)
+    else:
+        records.append(RunStarted(FORMAT, job.agent.name, secrets.token_hex(16)))
+    await job.owner.write(*records, TaskStarted(order.content, order.message_id))
+    return state.task
+
+
+def agent_changes(state: State, agent: Blueprint) -> list[str]:
+    """How an agent differs from the one that has been running, in ways that need accepting."""
+    if state.prefix is None:
+        return []
+    free = {"sampling"}
+    if agent.dynamic:
+        free.add("system")
+    if agent.prefix.model is None:  # It takes whichever model its gateway has.
+        free.add("model")
+    changes = prefix_changes(state.prefix, prefix_for(state, agent, agent.prefix.system))
+    return [change.english for change in changes if change.part not in free]
+
+
+def prefix_for(state: State, agent: Blueprint, system: str | None) -> Request:
+    tools = agent.prefix.tools
+    # Tools that only come in another order keep the run's, and with it the provider's cache.
+    if state.prefix and _same_set(state.prefix.tools, tools):
+        tools = state.prefix.tools
+    return msgspec.structs.replace(agent.prefix, system=system, tools=tools)
+
+
+def prefix_record(state: State, prefix: Request) -> PrefixSet | None:
+    """The record that makes `prefix` the run's, if it is not already."""
+    before = state.prefix or Request()
+    changed = {
+        part: getattr(prefix, part)
+        for part in PREFIX_PARTS
+        if getattr(prefix, part) != getattr(before, part)
+    }
+    if changed or state.prefix is None:
+        return PrefixSet(**changed)
+    return None
+
+
+def _same_set(a: Sequence[ToolDefinition], b: Sequence[ToolDefinition]) -> bool:
+    return a is b or {tool.name: tool for tool in a} == {tool.name: tool for tool in b}
+
+
+def _existing_task(state: State, order: Order) -> Task | None:
+    if not state.tasks:
+        return None
+    if order.message_id is not None:
+        task = next((each for each in state.tasks if each.message_id == order.message_id), None)
+        if task is None and not order.follow_up and order.content is not None:
+            raise _different_task(state, state.task, order)
+    elif order.follow_up:
+        task = None
+    else:
+        # A program that is run again from the top meets its first task, not its latest.
+        is_first = state.task.content != order.content == state.tasks[0].content
+        task = state.tasks[0] if is_first else state.task
+    if task is not None and order.content not in (None, task.content):
+        raise _different_task(state, task, order)
+    return task
+
+
+def _different_task(state: State, task: Task, order: Order) -> ConfigurationError:
+    return ConfigurationError(
+        f"Run {state.run_id!r} has the task {preview(text_of(task.content))!r}, and was given a "
+        f"different one: {preview(text_of(order.content or ()))!r}. To resume it, give no task. "
+        "For a new task, use a new run id, or follow_up=True (with a new message_id, if any)."
+    )
+
+
+async def _make_way(job: Job) -> None:
+    state = job.state
+    if state.task.end is not None:
+        return
+    if not state.task.cancel or any(call.unknown for call in state.calls):
+        raise ConfigurationError(
+            f"Run {state.run_id!r} has not finished {preview(text_of(state.task.content))!r}, so "
+            "it takes no follow-up yet. Resume it by running it with no task, or cancel it and "
+            "settle any unknown effect."
+        )
+    await record_cancellation(job, release=False)
+
+
+def _accept_changes(job: Job, order: Order) -> list[Record]:
+    state, agent = job.state, job.agent
+    changes = agent_changes(state, agent)
+    if not changes or state.prefix is None:
+        return []
+    if not order.accept_changes:
+        raise ConfigurationError(
+            f"Agent {agent.name!r} has changed since run {state.run_id!r} last ran "
+            f"({'; '.join(changes)}). Resume it with the agent as it was, or go on with this one "
+            "by passing Session(..., accept_changes=True)."
+        )
+    system = state.prefix.system if agent.dynamic else agent.prefix.system
+    record = prefix_record(state, prefix_for(state, agent, system)) or PrefixSet()
+    return [msgspec.structs.replace(record, accepted=tuple(changes))]

@@ -1,0 +1,154 @@
+"""Owning a run: the claim, the writes, and the state that they fold to.
+
+`break` does not close an async generator, so a run that its consumer has left still holds its
+claim. While it is parked at a yield it puts down its baton, and a new claim from this process
+may pick that up and release the claim for it.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import threading
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+from typing import Any, TypeVar
+
+import msgspec
+
+from synaptum.journal.codec import decode, encode, seal, unseal
+from synaptum.journal.fold import apply, fold
+from synaptum.journal.records import Decision, Record, inbox_key
+from synaptum.journal.state import State
+from synaptum.stores.base import Batch, Checkpointer, Claim, claim_lost
+from synaptum.values.errors import JournalError, RunBusy
+from synaptum.values.steps import Status
+
+T = TypeVar("T")
+_owners: dict[tuple[str, str], Owner] = {}
+_log = logging.getLogger("synaptum")
+
+
+class Owner:
+    """The one writer of a run. `opened_at` is how many records it had when it was claimed."""
+
+    def __init__(self, store: Checkpointer, claim: Claim) -> None:
+        self.store, self.claim = store, claim
+        self.state = State(claim.run_id)
+        self.opened_at = claim.length
+        self._checksum = 0
+        self._held = True
+        self._baton = threading.Lock()
+        self._baton.acquire()
+        _owners[store.location, claim.run_id] = self
+
+    @classmethod
+    async def take(cls, store: Checkpointer, run_id: str) -> Owner:
+        """Claim a run without reading it. Raises `RunBusy`."""
+        parked = _owners.get((store.location, run_id))
+        if parked is not None and parked._baton.acquire(blocking=False):
+            await parked.release()
+        claiming = asyncio.ensure_future(_patiently(store, store.claim, run_id))
+        try:
+            return cls(store, await asyncio.shield(claiming))
+        except asyncio.CancelledError:
+            # The claim may go through all the same, and nobody else would ever release it.
+            with suppress(RunBusy, JournalError):
+                await store.release(await claiming)
+            raise
+
+    async def load(self) -> None:
+        """Fold the journal, and take in what was decided while the run had no owner."""
+        if self.claim.length:
+            run_id = self.claim.run_id
+            stored = await _patiently(self.store, self.store.read, run_id)
+            self.state = fold(run_id, unseal(run_id, stored.entries, stored.length))
+            self._checksum = stored.entries[-1].checksum
+            await self._take_in(stored.inbox)
+
+    async def write(self, *records: Record, status: Status = Status.RUNNING) -> None:
+        """Record what has happened."""
+        await self._append(records, status)
+
+    async def write_unless_news(self, *records: Record, status: Status = Status.RUNNING) -> bool:
+        """Record what is about to happen, or else take in the inbox and return False."""
+        news = await self._append(records, status, guarded=True)
+        await self._take_in(news)
+        return not news
+
+    async def intend(self, *records: Record, status: Status = Status.RUNNING) -> bool:
+        """Record what is about to happen, unless the task turns out to have been cancelled."""
+        while not await self.write_unless_news(*records, status=status):
+            if self.state.task.cancel:
+                return False
+        return True
+
+    async def decide(self, decision: Decision) -> None:
+        """Decide through the inbox, as anyone else would, so that the first decision wins."""
+        body = encode(msgspec.structs.replace(decision, at=time.time()))
+        await _patiently(self.store, self.store.post, self.claim.run_id, inbox_key(decision), body)
+        await self.write_unless_news()
+
+    def park(self) -> None:
+        self._baton.release()
+
+    def unpark(self) -> None:
+        if not self._baton.acquire(blocking=False):
+            raise claim_lost(self.claim.run_id)
+
+    async def release(self) -> None:
+        if self._held:
+            try:
+                await self.store.release(self.claim)
+            except (JournalError, OSError) as error:
+                # Raising would hide why the run stopped. The claim ends with this process.
+                _log.warning("Run %r could not be released: %s", self.claim.run_id, error)
+            finally:
+                self._let_go()
+
+    def _let_go(self) -> None:
+        self._held = False
+        key = (self.store.location, self.claim.run_id)
+        if _owners.get(key) is self:
+            del _owners[key]
+
+    async def _take_in(self, inbox: Sequence[bytes]) -> None:
+        if inbox:
+            await self._append([decode(body) for body in inbox], Status.RUNNING, takes=len(inbox))
+
+    async def _append(
+        self, records: Sequence[Record], status: Status, takes: int = 0, guarded: bool = False
+    ) -> Sequence[bytes]:
+        state, now = self.state, time.time()
+        stamped = [each if each.at else msgspec.structs.replace(each, at=now) for each in records]
+        entries = seal(stamped, state.length, self._checksum)
+        # Applying what was encoded makes a live run's state equal to a resumed one's.
+        stored = [decode(entry.body) for entry in entries]
+        batch = Batch(state.length, entries, status, takes, guarded)
+        if news := await _patiently(self.store, self.store.append, self.claim, batch):
+            return news
+        for record in stored:
+            apply(state, record)
+        if entries:
+            self._checksum = entries[-1].checksum
+        if status is not Status.RUNNING:
+            self._let_go()
+        return ()
+
+
+async def _patiently(store: Checkpointer, operation: Callable[..., Awaitable[T]], *args: Any) -> T:
+    """Wait out a passing failure, so that a result in hand is not lost."""
+    started, pause = time.monotonic(), 0.02
+    while True:
+        try:
+            return await operation(*args)
+        except (JournalError, OSError) as error:
+            transient = error.transient if isinstance(error, JournalError) else True
+            if transient and time.monotonic() - started < store.patience:
+                await asyncio.sleep(pause)
+                pause = min(2 * pause, 1.0)
+            elif isinstance(error, JournalError):
+                raise
+            else:
+                raise JournalError(f"The store {store.location} failed: {error}") from error

@@ -1,0 +1,53 @@
+"""Rules about what an agent may do, for `Agent(policy=...)`.
+
+A rule is a function, plain or async, from a `Proposal` to `None` (allow), `Deny`, `Ask` or `Stop`.
+Give a list to combine several: all are asked, and the strictest answer stands.
+"""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Awaitable, Callable
+from datetime import timedelta
+
+from synaptum.values.errors import ConfigurationError
+from synaptum.values.limits import require_number
+from synaptum.values.verdicts import Ask, Budget, Deny, Proposal, Risk, Rule, Stop
+
+__all__ = ["Ask", "Deny", "Proposal", "Stop", "budget", "require_approval"]
+
+
+def require_approval(
+    risk: Risk | Callable[[Proposal], bool | Awaitable[bool]] = Risk.DESTRUCTIVE,
+    *,
+    expires_in: timedelta | None = None,
+) -> Rule:
+    """Make some calls wait for a person.
+
+    Args:
+        risk: Calls to tools of this risk or a higher one wait. Or a function that says whether
+            a call must wait: `lambda call: call.tool == "pay" and call.arguments["euros"] > 100`.
+        expires_in: After this long with no answer, the call is refused.
+    """
+    if not (isinstance(risk, Risk) or callable(risk)):
+        raise ConfigurationError(
+            f"require_approval takes a Risk or a function of the call, not {risk!r}."
+        )
+    why = f"its risk is {risk.name} or higher" if isinstance(risk, Risk) else "a rule requires it"
+    ask = Ask(why, expires_in)
+
+    async def rule(call: Proposal) -> Ask | None:
+        must_wait = call.risk >= risk if isinstance(risk, Risk) else risk(call)
+        return ask if (await must_wait if inspect.isawaitable(must_wait) else must_wait) else None
+
+    return rule
+
+
+def budget(tokens: int) -> Budget:
+    """End a run with `LimitExceeded` once it has spent this many tokens, in and out.
+
+    It is counted from the journal, over all of a run's tasks and restarts, and checked before each
+    model turn, so the last turn may go over. Where a provider reports no usage, an estimate counts.
+    """
+    require_number("tokens", tokens, least=0)
+    return Budget(tokens)

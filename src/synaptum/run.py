@@ -1,0 +1,55 @@
+"""The object that `Agent.run` returns."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncGenerator, Generator
+from typing import Any, Generic, Self, TypeVar
+
+from synaptum.values.errors import ConfigurationError
+from synaptum.values.steps import FinalStep, OutputT
+
+EventT = TypeVar("EventT", covariant=True)
+
+
+class Run(Generic[OutputT, EventT]):
+    """Work that starts when you iterate it, for its steps, or await it, for its `FinalStep`.
+
+    Leaving the loop stops the work. `async with`, or `aclose()`, also releases the run and its
+    connection at once; after a bare `break`, that happens when the object is dropped.
+    """
+
+    def __init__(self, events: AsyncGenerator[Any]) -> None:
+        self._events = events
+        self._final: FinalStep[OutputT] | None = None
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> EventT:
+        event: EventT = await self._events.__anext__()
+        if isinstance(event, FinalStep):
+            self._final = event
+        return event
+
+    def __await__(self) -> Generator[Any, None, FinalStep[OutputT]]:
+        return self._finish().__await__()
+
+    async def aclose(self) -> None:
+        """Stop, and release the run. It can be resumed later."""
+        await self._events.aclose()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        await self.aclose()
+
+    async def _finish(self) -> FinalStep[OutputT]:
+        async for _ in self:
+            pass
+        if self._final is None:
+            raise ConfigurationError(
+                "This run was closed, or raised an error, before its answer. "
+                "Call agent.run() again with the same session to resume it."
+            )
+        return self._final

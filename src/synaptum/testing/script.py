@@ -1,0 +1,122 @@
+"""Scripted replies, and the gateway that gives them."""
+
+from __future__ import annotations
+
+import inspect
+import json
+import re
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
+from typing import Any
+
+import msgspec
+
+from synaptum.gateways.base import Gateway, RunsTools
+from synaptum.gateways.environment import gateway_from_environment
+from synaptum.tools.results import to_text
+from synaptum.tools.tool import AnyTool
+from synaptum.values.deltas import Delta, ReasoningDelta, TextDelta, ToolCallDelta
+from synaptum.values.errors import ConfigurationError
+from synaptum.values.messages import Message, Part, Reasoning, Role, Text, ToolCall
+from synaptum.values.requests import Finish, ModelContext, Request, Response
+from synaptum.values.usage import Usage
+
+Reply = Response | str | BaseException
+ScriptItem = Reply | Callable[[Request], Reply | Awaitable[Reply]]
+SCRIPTED_USAGE = Usage(input=100, output=20, cache_read=0)
+
+
+def says(
+    answer: object, /, *, usage: Usage = SCRIPTED_USAGE, finish: Finish = Finish.STOP
+) -> Response:
+    """A reply that answers. Anything but text is written as JSON, for a typed answer."""
+    text = answer if isinstance(answer, str) else to_text(answer)
+    return Response(Message(Role.ASSISTANT, (Text(text),)), usage, finish)
+
+
+def calls(tool: str, /, **arguments: Any) -> Response:
+    """A reply that calls a tool. The arguments reach it through JSON, as a real model's do."""
+    if not isinstance(tool, str):
+        raise ConfigurationError(f"calls() takes the tool's name as a string, not {tool!r}.")
+    call = ToolCall.parse("", tool, json.dumps(arguments, default=_as_json))
+    return Response(Message(Role.ASSISTANT, (call,)), SCRIPTED_USAGE)
+
+
+def together(first: Response, /, *others: Response) -> Response:
+    """One reply with the content of several: `together(calls("a"), calls("b"))`."""
+    parts = tuple(part for reply in (first, *others) for part in reply.message.content)
+    return msgspec.structs.replace(first, message=Message(Role.ASSISTANT, parts))
+
+
+class FakeGateway(RunsTools):
+    """A gateway whose model follows a script.
+
+    A run's place in the script is how many of its model calls have a recorded outcome. So one
+    gateway serves many runs, and a run that another process resumes carries on where it was.
+
+    Args:
+        script: For each model call: a response from `says` or `calls`, a string to say, an
+            exception to raise, or a function from the `Request` to one of those.
+        tools: Stand-ins for the agent's tools with the same names. By default its own are run.
+    """
+
+    model = "scripted"
+
+    def __init__(self, *script: ScriptItem, tools: Iterable[AnyTool] = ()) -> None:
+        super().__init__(tools)
+        for item in script:
+            if not callable(item):
+                _require_reply(item)
+        self._script = script
+
+    async def invoke_model(self, request: Request, ctx: ModelContext) -> Response:
+        if ctx.position >= len(self._script):
+            raise ConfigurationError(
+                f"The script has {len(self._script)} replies, and run {ctx.run_id!r} needs another "
+                f"for step {ctx.step_id}. Add one, ending with says(...)."
+            )
+        item = self._script[ctx.position]
+        answer = item(request) if callable(item) else item
+        reply = _require_reply(await answer if inspect.isawaitable(answer) else answer)
+        if isinstance(reply, BaseException):
+            raise reply
+        return says(reply) if isinstance(reply, str) else reply
+
+    async def stream_model(
+        self, request: Request, ctx: ModelContext
+    ) -> AsyncIterator[Delta | Response]:
+        response = await self.invoke_model(request, ctx)
+        for delta in _deltas(response.message.content):
+            yield delta
+        yield response
+
+
+def scripted_or_live(*script: ScriptItem) -> Gateway:
+    """The real model that the environment names or, if it names none, this script."""
+    return gateway_from_environment() or FakeGateway(*script)
+
+
+def _require_reply(item: object) -> Reply:
+    if isinstance(item, (Response, str, BaseException)):
+        return item
+    hint = " For a whole list, write FakeGateway(*script)." if isinstance(item, list) else ""
+    raise ConfigurationError(
+        f"A script has a {type(item).__name__} in it. Use says(...), calls(...), together(...), "
+        f"a string, an exception, or a function that returns one of them.{hint}"
+    )
+
+
+def _as_json(value: object) -> Any:
+    from pydantic_core import to_jsonable_python
+
+    return to_jsonable_python(value)
+
+
+def _deltas(parts: Iterable[Part]) -> Iterator[Delta]:
+    index = 0
+    for part in parts:
+        if isinstance(part, (Text, Reasoning)):
+            kind = TextDelta if isinstance(part, Text) else ReasoningDelta
+            yield from (kind(word) for word in re.findall(r"\s*\S+|\s+", part.text))
+        elif isinstance(part, ToolCall):
+            yield ToolCallDelta(index, part.name, part.malformed or json.dumps(part.arguments))
+            index += 1

@@ -1,0 +1,1 @@
+"""From Python functions to tools: their schemas, their arguments and their results."""

@@ -1,0 +1,24 @@
+"""What a tool may know about the run that calls it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class ToolContext:
+    """Give a tool a parameter of this type to receive it. The model never sees that parameter.
+
+    Attributes:
+        idempotency_key: The same at every attempt at this call, and different for every other
+            call. Pass it to any outside system that takes one.
+        deps: The session's `deps`: clients, connections, the current user.
+    """
+
+    run_id: str = ""
+    step_id: str = ""
+    idempotency_key: str = ""
+    deps: Any = None
+    # The agent's tool, and the arguments that were validated and approved for it.
+    _bound: tuple[Any, dict[str, Any]] | None = field(default=None, repr=False)

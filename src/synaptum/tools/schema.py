@@ -1,0 +1,55 @@
+"""Turning pydantic's JSON Schema into one that every model server takes."""
+
+from __future__ import annotations
+
+from typing import Any
+
+Schema = dict[str, Any]
+_ONE_SCHEMA = ("items", "additionalProperties", "propertyNames", "not", "contains")
+_SCHEMA_LISTS = ("anyOf", "oneOf", "allOf", "prefixItems")
+_SCHEMA_MAPS = ("properties", "patternProperties")
+# Titles repeat the names, and a discriminator points at definitions that are inlined away.
+_DROPPED = ("title", "discriminator", "$defs", "$ref")
+
+
+def simplify(schema: Schema) -> Schema:
+    """Inline references, which several servers mishandle. Only recursive ones stay."""
+    definitions: dict[str, Schema] = schema.get("$defs", {})
+    recursive: list[str] = []
+
+    def visit(node: Any, inside: tuple[str, ...]) -> Any:
+        if not isinstance(node, dict):
+            return node
+        own = {key: value for key, value in node.items() if key not in _DROPPED}
+        for key, value in own.items():
+            if key in _ONE_SCHEMA:
+                own[key] = visit(value, inside)
+            elif key in _SCHEMA_LISTS:
+                own[key] = [visit(item, inside) for item in value]
+            elif key in _SCHEMA_MAPS:
+                own[key] = {name: visit(item, inside) for name, item in value.items()}
+        if "$ref" not in node:
+            return own
+        name = node["$ref"].removeprefix("#/$defs/")
+        if name in definitions and name not in inside:
+            return visit(definitions[name], (*inside, name)) | own
+        if name in definitions and name not in recursive:
+            recursive.append(name)
+        return {"$ref": node["$ref"]} | own
+
+    result: Schema = visit(schema, ())
+    # Visiting one definition can find another, so the list may grow under this loop.
+    for name in recursive:
+        result.setdefault("$defs", {})[name] = visit(definitions[name], (name,))
+    return result
+
+
+def welcomes_unknown_fields(node: Any) -> bool:
+    """Whether some object in a schema has named fields and asks for others too."""
+    if isinstance(node, list):
+        return any(map(welcomes_unknown_fields, node))
+    if not isinstance(node, dict):
+        return False
+    if "properties" in node and node.get("additionalProperties"):
+        return True
+    return any(map(welcomes_unknown_fields, node.values()))

@@ -1,0 +1,206 @@
+"""A tool: a definition for the model, a function, and what its author declares about it."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import inspect
+import re
+import sys
+import unicodedata
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, Generic, ParamSpec, Protocol, TypeVar, overload
+
+from synaptum.tools import calling
+from synaptum.tools.context import ToolContext
+from synaptum.tools.results import to_result
+from synaptum.values.errors import ConfigurationError
+from synaptum.values.limits import require_number
+from synaptum.values.messages import ToolResult
+from synaptum.values.pending import Happened, NotHappened
+from synaptum.values.requests import ToolDefinition
+from synaptum.values.verdicts import Risk
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+class Parameters(Protocol):
+    """How a model's JSON becomes a function's arguments."""
+
+    defaults: dict[str, Any]
+
+    def bind(self, arguments: Mapping[str, Any]) -> dict[str, Any]: ...
+
+    def arrange(
+        self, values: dict[str, Any], ctx: ToolContext
+    ) -> tuple[list[Any], dict[str, Any]]: ...
+
+
+class Tool(ToolDefinition, Generic[P, R], frozen=True, eq=False):
+    """What `@tool` makes. Calling it calls the function as it is, which suits a unit test."""
+
+    function: Callable[P, R]
+    _parameters: Parameters
+    risk: Risk = Risk.READ
+    idempotent: bool = False
+    timeout: float | None = None
+    reconcile: Callable[..., Any] | None = None
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        return self.function(*args, **kwargs)
+
+    def __repr__(self) -> str:
+        return f"Tool({self.name!r}, risk={self.risk.name}, idempotent={self.idempotent})"
+
+    def __hash__(self) -> int:
+        return id(self)
+
+
+AnyTool = Tool[..., Any]
+
+
+async def run_tool(
+    tool: AnyTool, call_id: str, values: dict[str, Any], ctx: ToolContext
+) -> ToolResult:
+    args, kwargs = tool._parameters.arrange(values, ctx)
+    return to_result(call_id, await calling.call(tool.function, args, kwargs, ctx.idempotency_key))
+
+
+async def run_reconcile(
+    tool: AnyTool, values: dict[str, Any], ctx: ToolContext
+) -> Happened | NotHappened | None:
+    """Ask the tool's hook, giving it the context and those arguments that it names."""
+    if tool.reconcile is None or calling.is_still_running(ctx.idempotency_key):
+        return None
+    names = list(inspect.signature(tool.reconcile).parameters)[1:]
+    kwargs = {name: values[name] for name in names if name in values}
+    answer = await calling.call(tool.reconcile, [ctx], kwargs, "")
+    if answer is None or isinstance(answer, (Happened, NotHappened)):
+        return answer
+    raise ConfigurationError(
+        f"it returned a {type(answer).__name__}, not Happened(result), NotHappened() or None"
+    )
+
+
+@overload
+def tool(
+    function: Callable[P, R],
+    /,
+    *,
+    name: str | None = None,
+    risk: Risk = Risk.READ,
+    idempotent: bool = False,
+    timeout: float | None = None,
+    reconcile: Callable[..., Any] | None = None,
+) -> Tool[P, R]: ...
+@overload
+def tool(
+    *,
+    name: str | None = None,
+    risk: Risk = Risk.READ,
+    idempotent: bool = False,
+    timeout: float | None = None,
+    reconcile: Callable[..., Any] | None = None,
+) -> Callable[[Callable[P, R]], Tool[P, R]]: ...
+def tool(
+    function: Callable[..., Any] | None = None,
+    /,
+    *,
+    name: str | None = None,
+    risk: Risk = Risk.READ,
+    idempotent: bool = False,
+    timeout: float | None = None,
+    reconcile: Callable[..., Any] | None = None,
+) -> Any:
+    """Make a tool of a function. A plain one runs on a thread, off the event loop.
+
+    The model's description of it comes from the signature, `Annotated` text and the docstring.
+
+    Args:
+        name: What the model calls it, if not the function's name.
+        risk: What it can do to the world. Policies read this.
+        idempotent: Whether running it twice with one idempotency key is the same as running it
+            once. Only then is it repeated after a crash without anyone being asked.
+        timeout: The seconds that it may take.
+        reconcile: Finds out whether an attempt with an unknown outcome had its effect. It takes a
+            `ToolContext` and then any of the tool's arguments by name, and returns
+            `Happened(result)`, `NotHappened()`, or `None` to leave it to a person.
+    """
+    if not isinstance(risk, Risk):
+        raise ConfigurationError(f"risk is {risk!r}. Use Risk.READ, WRITE or DESTRUCTIVE.")
+    if timeout is not None:
+        require_number("timeout", timeout, least=0.001, whole=False)
+
+    def decorate(function: Callable[..., Any], depth: int = 1) -> AnyTool:
+        from synaptum.tools.signature import Signature  # Imports pydantic, which is slow.
+
+        _check_function(function)
+        called = legal_name(name or _name_of(function))
+        signature = Signature(called, function, sys._getframe(depth).f_locals)
+        _check_reconcile(called, reconcile, signature.schema["properties"])
+        definition = (called, signature.description, signature.schema)
+        return Tool(*definition, function, signature, risk, idempotent, timeout, reconcile)
+
+    return decorate if function is None else decorate(function, 2)
+
+
+def by_name(tools: Iterable[AnyTool]) -> dict[str, AnyTool]:
+    if isinstance(tools, Tool):
+        raise ConfigurationError(f"tools takes a list: tools=[{tools.name}].")
+    found: dict[str, AnyTool] = {}
+    for each in tools:
+        if not isinstance(each, Tool):
+            label = getattr(each, "__name__", None) or repr(each)
+            raise ConfigurationError(f"{label} is not a tool. Decorate it with @tool.")
+        if found.setdefault(each.name, each) is not each:
+            raise ConfigurationError(
+                f"Two tools are called {each.name!r}, and a model could not tell them apart. "
+                "Rename one with @tool(name=...)."
+            )
+    return found
+
+
+def legal_name(name: str) -> str:
+    """A name that every provider takes. A hash keeps apart those that had to be changed."""
+    if re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name):
+        return name
+    plain = unicodedata.normalize("NFKD", name).encode("ascii", "ignore").decode()
+    digest = hashlib.sha256(name.encode("utf-8", "replace")).hexdigest()[:8]
+    return f"{re.sub(r'[^A-Za-z0-9_-]', '_', plain)[:55]}_{digest}"
+
+
+def _check_function(function: Any) -> None:
+    if not callable(function):
+        raise ConfigurationError(
+            f"@tool takes a function, not {function!r}. Give options by name: @tool(name=...)."
+        )
+    if inspect.isasyncgenfunction(function) or inspect.isgeneratorfunction(function):
+        raise ConfigurationError(
+            f"{function.__name__} is a generator, and a tool has one result. Return a list."
+        )
+
+
+def _name_of(function: Any) -> str:
+    while isinstance(function, functools.partial):
+        function = function.func
+    found: str = getattr(function, "__name__", type(function).__name__)
+    if found == "<lambda>":
+        raise ConfigurationError("A lambda has no name. Give it one: tool(..., name=...).")
+    return found
+
+
+def _check_reconcile(name: str, hook: Callable[..., Any] | None, known: Iterable[str]) -> None:
+    """A hook that cannot be called should fail now, and not on the day that it is needed."""
+    if hook is None:
+        return
+    try:
+        signature = inspect.signature(hook)
+        signature.bind(
+            None, **{key: None for key in list(signature.parameters)[1:] if key in known}
+        )
+    except TypeError as error:
+        raise ConfigurationError(
+            f"The reconcile hook of {name!r} cannot be called: {error}. It takes a ToolContext, "
+            f"and then any of: {', '.join(known) or 'nothing more'}."
+        ) from error
