@@ -1,0 +1,21 @@
+"""Acting on stored runs from any process: deciding, listing, forking and moving them."""
+
+from synaptum.control.decisions import approve, cancel, deny, settle
+from synaptum.control.forking import fork
+from synaptum.control.listing import RunSummary, pending, runs, unresumable
+from synaptum.control.transfer import delete, export_run, import_run
+
+__all__ = [
+    "RunSummary",
+    "approve",
+    "cancel",
+    "delete",
+    "deny",
+    "export_run",
+    "fork",
+    "import_run",
+    "pending",
+    "runs",
+    "settle",
+    "unresumable",
+]

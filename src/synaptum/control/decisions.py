@@ -1,0 +1,170 @@
+"""Answering a run. Each answer goes to its inbox, where the first one to a question wins."""
+
+from __future__ import annotations
+
+import time
+from typing import TypeVar, cast
+
+from synaptum.journal import views
+from synaptum.journal.codec import decode, encode
+from synaptum.journal.records import (
+    ApprovalDecided,
+    CancelRequested,
+    Decision,
+    EffectSettled,
+    inbox_key,
+)
+from synaptum.journal.run_state import RunState
+from synaptum.journal.state import Call
+from synaptum.stores.base import Checkpointer
+from synaptum.tools.results import to_content
+from synaptum.values.errors import ConfigurationError, DecisionError
+from synaptum.values.pending import Happened, NotHappened
+from synaptum.values.steps import Status
+
+DecisionT = TypeVar("DecisionT", bound=Decision)
+
+
+async def approve(
+    store: Checkpointer, run_id: str, step_id: str, *, by: str, reason: str | None = None
+) -> None:
+    """Let a waiting call run, once, when its run is next resumed.
+
+    Approving again does nothing.
+
+    Raises:
+        DecisionError: The call was denied, has expired, or never needed approval.
+    """
+    await _decide(store, run_id, step_id, True, by, reason)
+
+
+async def deny(store: Checkpointer, run_id: str, step_id: str, *, by: str, reason: str) -> None:
+    """Refuse a waiting call for good. The model is told who refused it, and why.
+
+    Denying again does nothing.
+
+    Raises:
+        DecisionError: The call was approved, has expired, or never needed approval.
+    """
+    await _decide(store, run_id, step_id, False, by, reason)
+
+
+async def settle(
+    store: Checkpointer,
+    run_id: str,
+    step_id: str,
+    outcome: Happened | NotHappened,
+    *,
+    by: str,
+    reason: str | None = None,
+    attempt: int | None = None,
+) -> None:
+    """Say what became of an effect whose outcome is unknown. Saying it again does nothing.
+
+    Args:
+        outcome: `Happened(result)`, and the run goes on with that result; or `NotHappened()`,
+            and the tool is attempted again.
+        attempt: The `Pending.attempt` that you looked into. With it, a late or repeated answer
+            cannot be taken for an answer about a later attempt.
+
+    Raises:
+        DecisionError: The outcome is not unknown, or was settled otherwise.
+    """
+    _require_signature(by, reason)
+    if not isinstance(outcome, (Happened, NotHappened)):
+        raise ConfigurationError(f"outcome is {outcome!r}. Give Happened(result) or NotHappened().")
+    run = await store.load(run_id)
+    call = _call(run, step_id)
+    content = to_content(outcome.result) if isinstance(outcome, Happened) else None
+    mine = EffectSettled(call.number, call.attempts, by, content, reason, at=time.time())
+    is_open = any(each.kind == "effect" and each.step_id == step_id for each in run.pending)
+    first = call.settlement
+    if is_open and attempt in (None, call.attempts):
+        first = await _post(store, run_id, mine)
+    if first is None or attempt not in (None, first.attempt):
+        raise DecisionError(
+            f"Step {step_id} of run {run_id!r} has no such unknown effect to settle"
+            f"{': the tool is still running' if call.unknown and not is_open else ''}. "
+            f"{_what_waits(run)}"
+        )
+    if first.content != content:
+        said = "did not happen" if first.content is None else "happened"
+        other = ", with another result" if first.content and content else ""
+        raise DecisionError(
+            f"{first.by} has already settled that step {step_id} of run {run_id!r} {said}{other}. "
+            "The first decision stands."
+        )
+
+
+async def cancel(store: Checkpointer, run_id: str, *, by: str, reason: str | None = None) -> None:
+    """End a run's current task. A call in flight finishes, and no other starts.
+
+    An unknown effect stays pending until it is settled. Cancelling again does nothing.
+
+    Raises:
+        DecisionError: The task has finished.
+    """
+    _require_signature(by, reason)
+    run = await store.load(run_id)
+    if run._state.task.cancel:
+        return
+    request = CancelRequested(len(run._state.tasks) - 1, by, reason, at=time.time())
+    if run.status is Status.FINISHED or await _post(store, run_id, request) is None:
+        raise DecisionError(f"Run {run_id!r} has finished, so there is nothing to cancel.")
+
+
+async def _decide(
+    store: Checkpointer, run_id: str, step_id: str, approved: bool, by: str, reason: str | None
+) -> None:
+    _require_signature(by, reason)
+    run = await store.load(run_id)
+    call, where = _call(run, step_id), f"step {step_id} of run {run_id!r}"
+    request, first = call.request, call.decision
+    if request is None:
+        raise DecisionError(f"No approval was asked for {where}. {_what_waits(run)}")
+    if first is None and call.awaits_approval and not run._state.task.cancel:
+        mine = ApprovalDecided(call.number, request.digest, approved, by, reason, at=time.time())
+        first = await _post(store, run_id, mine, request.expires_at)
+    if first is None or first.by is None:
+        expired = first is not None or views.has_expired(call, time.time())
+        why = (
+            f"expired at {views.moment(request.expires_at):%Y-%m-%d %H:%M:%S} UTC"
+            if expired
+            else ""
+        )
+        raise DecisionError(
+            f"The request for {where} {why or 'was cancelled with its task'}, "
+            "so the call will not run."
+        )
+    if first.approved != approved:
+        raise DecisionError(
+            f"{first.by} has already {'approved' if first.approved else 'denied'} {where}, and "
+            f"the first decision stands.{' Cancel the run to stop it.' if first.approved else ''}"
+        )
+
+
+async def _post(
+    store: Checkpointer, run_id: str, decision: DecisionT, deadline: float | None = None
+) -> DecisionT | None:
+    first = await store.post(run_id, inbox_key(decision), encode(decision), deadline)
+    return None if first is None else cast(DecisionT, decode(first))
+
+
+def _call(run: RunState, step_id: str) -> Call:
+    for task in reversed(run._state.tasks):
+        for step in reversed(task.steps):
+            if isinstance(step, Call) and step.id == step_id:
+                return step
+    raise DecisionError(f"Run {run.run_id!r} has no tool step {step_id!r}. {_what_waits(run)}")
+
+
+def _what_waits(run: RunState) -> str:
+    waiting = ", ".join(f"{each.step_id} ({each.kind}, {each.tool})" for each in run.pending)
+    return f"Pending there: {waiting}." if waiting else "Nothing is pending there."
+
+
+def _require_signature(by: object, reason: object) -> None:
+    if not (isinstance(by, str) and by.strip()):
+        raise ConfigurationError(f"by is {by!r}. Give the name of whoever decides, as a string.")
+    if not isinstance(reason, str | None):
+        raise ConfigurationError(f"reason is {reason!r}. Give a string.")

@@ -1,0 +1,64 @@
+"""Starting a new run from the past of another."""
+
+from __future__ import annotations
+
+import secrets
+import time
+from collections.abc import Iterator, Sequence
+
+from synaptum.control.transfer import create
+from synaptum.journal import records as r
+from synaptum.journal.fold import fold
+from synaptum.journal.state import Call
+from synaptum.stores.base import Checkpointer
+from synaptum.values.errors import ConfigurationError
+
+_ENDINGS = (r.TaskFinished, r.TaskFailed, r.TaskCancelled, r.CancelRequested)
+
+
+async def fork(store: Checkpointer, run_id: str, new_run_id: str, *, before: str) -> None:
+    """Copy a run up to, and not including, the step `before`. Run the new id to go on from there.
+
+    The fork has idempotency keys of its own and no unused approval. So whatever came from `before`
+    on is asked, approved and done again, effects included.
+    """
+    records = (await store.read(run_id)).records(run_id)
+    state = fold(run_id, records)
+    steps = [step for task in state.tasks for step in task.steps]
+    start = next((step for step in steps if step.id == before), None)
+    if start is None:
+        span = f"{steps[0].id} to {steps[-1].id}" if steps else "none yet"
+        raise ConfigurationError(
+            f"Run {run_id!r} has no model or tool step {before!r}. Its steps are {span}."
+        )
+    for step in steps[: steps.index(start)]:
+        if isinstance(step, Call) and step.result is None:
+            raise ConfigurationError(
+                f"Step {step.id} of run {run_id!r} has no result yet, so a fork after it could "
+                "repeat it unnoticed. Resume the run past it, or fork before it."
+            )
+    first = r.RunStarted(r.FORMAT, state.agent, secrets.token_hex(16), run_id, at=time.time())
+    task = next(index for index, each in enumerate(state.tasks) if start in each.steps)
+    await create(store, new_run_id, [first, *_past(records[1:], task, start.number)])
+
+
+def _past(records: Sequence[r.AnyRecord], task: int, number: int) -> Iterator[r.AnyRecord]:
+    """The records of earlier tasks, and those of `task` that lead up to step `number`.
+
+    A turn's calls finish in any order, so this filters as well as cuts.
+    """
+    current = -1
+    prefixes: list[r.AnyRecord] = []
+    for record in records:
+        current += isinstance(record, r.TaskStarted)
+        step = getattr(record, "step", -1)
+        if current > task or (isinstance(record, r.ModelStarted) and step >= number):
+            return
+        if isinstance(record, r.PrefixSet):
+            # Held back until a step uses it, so that a fork at the start takes any agent.
+            prefixes.append(record)
+        elif current < task or not (step >= number or isinstance(record, _ENDINGS)):
+            if isinstance(record, r.ModelStarted):
+                yield from prefixes
+                prefixes = []
+            yield record

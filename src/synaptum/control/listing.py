@@ -1,0 +1,99 @@
+"""Looking over a whole store. Only the runs that have not ended are read in full."""
+
+from __future__ import annotations
+
+import logging
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any
+
+from synaptum.agent import Agent
+from synaptum.blueprint import blueprint
+from synaptum.engine.opening import agent_changes
+from synaptum.journal.codec import decode
+from synaptum.journal.records import RunStarted
+from synaptum.journal.run_state import RunState
+from synaptum.stores.base import CLOSED, Checkpointer, Head
+from synaptum.values.errors import JournalError, RunNotFound
+from synaptum.values.pending import Pending
+from synaptum.values.steps import Status
+
+_OPEN = (Status.RUNNING, Status.WAITING, Status.UNCERTAIN)
+_log = logging.getLogger("synaptum")
+
+
+@dataclass(frozen=True)
+class RunSummary:
+    """A line of a listing. `store.load(run_id)` has the rest."""
+
+    run_id: str
+    agent: str
+    status: Status
+    updated_at: datetime
+
+
+async def runs(store: Checkpointer, *, status: Status | None = None) -> list[RunSummary]:
+    """The store's runs, oldest first: all of them, or those with one status."""
+    # A store knows how a run stood at its last write. A crash or a decision may have come since.
+    candidates = {*_OPEN, Status.FAILED, *(CLOSED if status is None else [status])}
+    found = []
+    for head in await store.heads(candidates):
+        now = await _status(store, head)
+        if status in (None, now):
+            updated_at = datetime.fromtimestamp(head.updated_at, UTC)
+            found.append(RunSummary(head.run_id, _agent(head), now, updated_at))
+    return found
+
+
+async def pending(store: Checkpointer) -> list[Pending]:
+    """Every approval and unknown effect that waits for a person, oldest first."""
+    found: list[Pending] = []
+    for head in await store.heads(_OPEN):
+        if run := await _load(store, head):
+            found += run.pending
+    return sorted(found, key=lambda each: each.since)
+
+
+async def unresumable(agent: Agent[Any], store: Checkpointer) -> dict[str, list[str]]:
+    """The agent's unfinished runs that would need `accept_changes`, and what changed for each.
+
+    Call it before a deploy. An agent that names no model is not checked for a change of model.
+    """
+    wanted, found = blueprint(agent), {}
+    for head in await store.heads((*_OPEN, Status.FAILED)):
+        run = await _load(store, head) if _agent(head) == agent.name else None
+        if run and run.status not in CLOSED and (changes := agent_changes(run._state, wanted)):
+            found[run.run_id] = changes
+    return found
+
+
+async def _status(store: Checkpointer, head: Head) -> Status:
+    if head.status in CLOSED:
+        return head.status
+    if head.owned:
+        return Status.RUNNING
+    if head.status is Status.FAILED and not head.unread:
+        return head.status
+    run = await _load(store, head)
+    return run.status if run else Status.FAILED
+
+
+async def _load(store: Checkpointer, head: Head) -> RunState | None:
+    """One damaged run must not hide the others."""
+    try:
+        return await store.load(head.run_id)
+    except RunNotFound:
+        return None
+    except JournalError as error:
+        if error.transient:
+            raise
+        _log.warning("%s", error)
+        return None
+
+
+def _agent(head: Head) -> str:
+    try:
+        first = decode(head.first)
+    except JournalError:
+        return "?"
+    return first.agent if isinstance(first, RunStarted) else "?"
