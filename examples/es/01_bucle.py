@@ -1,0 +1,75 @@
+"""El bucle, paso a paso
+
+Un cliente pregunta si quedan existencias de un artículo y el agente lo consulta en el almacén. El
+encargo es pequeño para que el bucle se vea completo: cada turno del modelo y cada llamada a una
+herramienta llegan como un paso con tipo propio, y seguir la ejecución es recorrerlos.
+"""
+
+import asyncio
+import os
+from typing import Annotated
+
+from synaptum import Agent, FinalStep, ModelStep, Phase, Risk, Session, ToolStep, Usage, tool
+from synaptum.testing import calls, says, scripted_or_live
+
+os.environ["SYNAPTUM_LANG"] = "es"
+
+# %% El almacén y su herramienta
+# La firma de una función no dice si cambia algo en el mundo, así que lo indica quien la escribe.
+# Con `READ` e `idempotent`, Synaptum sabe que puede repetirla tras una caída.
+
+ALMACEN = {"tetera": 14, "cafetera": 0}
+
+
+@tool(risk=Risk.READ, idempotent=True)
+async def existencias(articulo: Annotated[str, "Nombre del artículo, en singular"]) -> str:
+    """Consulta cuántas unidades quedan de un artículo."""
+    if articulo not in ALMACEN:
+        return f"No vendemos «{articulo}». El catálogo tiene: {', '.join(ALMACEN)}."
+    return f"quedan {ALMACEN[articulo]} unidades"
+
+
+agente = Agent(
+    "tienda",
+    instructions="Atiendes una tienda. Consulta el almacén y contesta en una frase.",
+    tools=[existencias],
+)
+
+# %% El guion
+# El guion sustituye al modelo y a nada más. Su segunda entrada es una función que lee el resultado
+# real de la herramienta, de modo que la respuesta no puede desmentirlo.
+
+modelo = scripted_or_live(
+    calls("existencias", articulo="tetera"),
+    lambda peticion: says(f"Sí, {peticion.messages[-1].results[0].text}."),
+)
+
+# %% Seguir la ejecución
+# Cada paso llega dos veces: `ATTEMPTED` justo antes de empezar y `COMPLETED` cuando su resultado
+# ya consta en el diario. Si el proveedor no informa de un recuento, su valor es `None`, no cero.
+
+
+def tokens(uso: Usage) -> str:
+    cuentas = {"entrada": uso.input, "salida": uso.output, "caché": uso.cache_read}
+    return " ".join(f"{nombre}={'sin medir' if n is None else n}" for nombre, n in cuentas.items())
+
+
+async def main() -> None:
+    async for paso in agente.run("¿Os quedan teteras?", session=Session("teteras", modelo)):
+        match paso:
+            case ModelStep(phase=Phase.COMPLETED, usage=uso):
+                print(f"modelo       {tokens(uso)}")
+            case ToolStep(phase=Phase.ATTEMPTED, call=llamada):
+                print(f"herramienta  {llamada.name}({llamada.arguments})")
+            case ToolStep(phase=Phase.COMPLETED, result=resultado) if resultado:
+                print(f"             ↳ {resultado.text}")
+            case FinalStep(output=respuesta, usage=uso):
+                print(f"\n{respuesta}\n\ntotal        {tokens(uso)}")
+
+
+asyncio.run(main())
+
+# %% Lo que esto enseña
+# Una ejecución es una secuencia de pasos que se recorre con `async for`. No hay que registrar
+# funciones de aviso: un registro, una barra de progreso o una prueba son un `match` en tu propio
+# bucle, y salir de él detiene al agente.

@@ -1,0 +1,69 @@
+"""The whole loop, in one file
+
+An agent is asked how long a file is. The job is small so that the loop can be seen whole: each
+model turn and each tool call arrives as a typed step, and watching the run is an `async for`.
+"""
+
+import asyncio
+
+from synaptum import Agent, FinalStep, ModelStep, Phase, Risk, Session, ToolStep, Usage, tool
+from synaptum.testing import calls, says, scripted_or_live
+
+# %% A small project, and a tool that reads it
+# No signature can tell whether a function changes the world, so its author says so. `READ` and
+# `idempotent` tell the runtime that this one is safe to repeat after a crash.
+
+FILES = {
+    "README.md": "# Tides\n\nPredicts high water.\n\n## Use\n\n    tides Cadiz\n",
+    "tides.py": "import sys\n\nprint('High water at', sys.argv[1])\n",
+}
+
+
+@tool(risk=Risk.READ, idempotent=True)
+async def count_lines(path: str) -> str:
+    """Count the lines of a file."""
+    if path not in FILES:
+        return f"There is no {path}. The files are {', '.join(FILES)}."
+    return f"{path} has {len(FILES[path].splitlines())} lines"
+
+
+agent = Agent("reader", tools=[count_lines])
+
+# %% The script
+# An item can be a function of the request. This one reads the tool's real result, so the scripted
+# answer cannot disagree with it.
+
+model = scripted_or_live(
+    calls("count_lines", path="README.md"),
+    lambda request: says(f"{request.messages[-1].results[0].text}."),
+)
+
+# %% Watching the run
+# A step comes twice: `ATTEMPTED` just before it starts, and `COMPLETED` once its outcome is in
+# the journal. A count that the provider did not report is `None`, which is not zero.
+
+
+def tokens(usage: Usage) -> str:
+    counts = {"input": usage.input, "output": usage.output, "cache_read": usage.cache_read}
+    return " ".join(f"{name}={'unmeasured' if n is None else n}" for name, n in counts.items())
+
+
+async def main() -> None:
+    session = Session("readme", model)
+    async for step in agent.run("How many lines does README.md have?", session=session):
+        match step:
+            case ModelStep(phase=Phase.COMPLETED, usage=usage):
+                print(f"model  {tokens(usage)}")
+            case ToolStep(phase=Phase.ATTEMPTED, call=call):
+                print(f"tool   {call.name}({call.arguments})")
+            case ToolStep(phase=Phase.COMPLETED, result=result) if result:
+                print(f"       ↳ {result.text}")
+            case FinalStep(output=answer, usage=usage):
+                print(f"\n{answer}\n\ntotal  {tokens(usage)}")
+
+
+asyncio.run(main())
+
+# %% What it teaches
+# Everything that an agent does is a step in one stream. There are no callbacks to register: a log,
+# a progress bar and a test are each a `match` in your own loop, and leaving the loop stops the run.
