@@ -1,0 +1,1 @@
+"""OpenAI's Chat Completions protocol, and the many servers that imitate it."""

@@ -1,0 +1,1 @@
+"""OpenAI's Responses protocol, used without its server-side state."""

@@ -1,0 +1,163 @@
+"""A conversation in a protocol's dialect, encoded a message at a time and kept for the next turn.
+
+The bytes depend on the request alone, never on what was kept, so a resumed run sends the same.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import operator
+import re
+import weakref
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import ClassVar, Generic, TypeVar
+
+import msgspec
+
+from synaptum.providers.attachments import IMAGES, PDF, task_content
+from synaptum.providers.loose import Json, mapping
+from synaptum.providers.schemas import legal_name
+from synaptum.values.messages import (
+    Content,
+    Message,
+    Part,
+    Reasoning,
+    Role,
+    Text,
+    ToolCall,
+    ToolResult,
+)
+from synaptum.values.requests import Request, ToolDefinition
+
+# The one form of id that every server takes, Mistral included.
+_UNIVERSAL_ID = re.compile(r"[A-Za-z0-9]{9}")
+NO_REPLY = Text("(no reply)")
+
+encode = msgspec.json.Encoder().encode
+
+
+class Transcript(ABC):
+    """The encoded tools and messages of a conversation with the server at `host`.
+
+    A server gets back its own call ids and opaque fields. Another's are left out or replaced, so
+    a run can move between servers, also when both speak the same protocol.
+    """
+
+    protocol: ClassVar[str]
+    carried: ClassVar[tuple[str, ...]] = (*IMAGES, PDF)
+
+    def __init__(self, host: str, request: Request) -> None:
+        self._host = host
+        self._prefix = _prefix(request)
+        self._sources: list[weakref.ref[Message]] = []
+        self._sent_ids: dict[str, str] = {}
+        self._used_ids: set[str] = set()
+        self.tools = [msgspec.Raw(encode(self._tool(tool))) for tool in request.tools]
+        self.items: list[bytes] = []
+        self.input_tokens = 0
+        """What the server counted when it last read this conversation."""
+
+    @abstractmethod
+    def _tool(self, tool: ToolDefinition) -> Json: ...
+
+    @abstractmethod
+    def _add_user(self, content: list[Content]) -> None: ...
+
+    @abstractmethod
+    def _add_assistant(self, parts: list[Part], fields: Json) -> None:
+        """Add a reply. `fields` is the message's opaque data: empty if another server wrote it."""
+
+    @abstractmethod
+    def _add_results(self, results: list[ToolResult]) -> None: ...
+
+    def origin(self) -> Json:
+        """What a reply to this conversation must remember in order to be sent back."""
+        return {"host": self._host}
+
+    def leads_to(self, request: Request) -> bool:
+        """Whether the request only adds messages to what is encoded."""
+        return (
+            len(self._sources) <= len(request.messages)
+            and all(map(operator.is_, map(operator.call, self._sources), request.messages))
+            and self._prefix == _prefix(request)
+        )
+
+    def catch_up(self, messages: Sequence[Message]) -> None:
+        for at in range(len(self._sources), len(messages)):
+            self._add(messages[at])
+            self._sources.append(weakref.ref(messages[at]))
+
+    def _add(self, message: Message) -> None:
+        if message.role == Role.USER:
+            self._add_user(task_content(message.content, self.carried))
+        elif message.role == Role.TOOL:
+            self._add_results([self._sendable_result(result) for result in message.results])
+        else:
+            self._add_reply(message)
+
+    def _add_reply(self, message: Message) -> None:
+        fields = self._fields(message)
+        own = fields.get("host") == self._host
+        parts: list[Part] = []
+        for part in message.content:
+            if isinstance(part, ToolCall):
+                parts.append(self._sendable_call(part, own))
+            elif isinstance(part, Text) and part.text.strip():
+                parts.append(part if own else Text(part.text))
+            elif isinstance(part, Reasoning) and own:
+                parts.append(part)
+        if all(isinstance(part, Reasoning) for part in parts):
+            # Servers refuse an empty turn, and leaving it out would put two user turns together.
+            self._add_assistant([NO_REPLY], {})
+        else:
+            self._add_assistant(parts, fields if own else {})
+
+    def _sendable_call(self, call: ToolCall, own: bool) -> ToolCall:
+        sent = call.id
+        if not (sent and (own or _UNIVERSAL_ID.fullmatch(sent))) or sent in self._used_ids:
+            sent = _derived_id(call.id, len(self._used_ids))
+        self._used_ids.add(sent)
+        self._sent_ids[call.id] = sent
+        # A model can make up a name that the server would not take back.
+        name = legal_name(call.name)
+        return ToolCall(sent, name, call.arguments, opaque=call.opaque if own else None)
+
+    def _sendable_result(self, result: ToolResult) -> ToolResult:
+        sent = self._sent_ids.get(result.call_id, result.call_id)
+        return ToolResult(sent, result.content, result.is_error)
+
+    def _fields(self, holder: Message | Text | Reasoning | ToolCall) -> Json:
+        """This protocol's share of something's opaque data."""
+        return mapping(mapping(holder.opaque).get(self.protocol))
+
+
+def _prefix(request: Request) -> object:
+    return request.model, request.system, tuple(request.tools)
+
+
+def _derived_id(original: str, position: int) -> str:
+    return hashlib.sha256(f"{position} {original}".encode()).hexdigest()[:9]
+
+
+T = TypeVar("T", bound=Transcript)
+
+
+class Transcripts(Generic[T]):
+    """The transcripts of the runs under way. Each goes when its run's first message does."""
+
+    def __init__(self, start: Callable[[Request], T]) -> None:
+        self._start = start
+        self._kept: dict[int, tuple[T, weakref.ref[Message]]] = {}
+
+    def take(self, request: Request) -> T:
+        """The request's transcript, which no other call can get until it is `keep`-ed again."""
+        kept = self._kept.pop(id(request.messages[0]), None) if request.messages else None
+        transcript = kept[0] if kept and kept[0].leads_to(request) else self._start(request)
+        transcript.catch_up(request.messages)
+        return transcript
+
+    def keep(self, request: Request, transcript: T) -> None:
+        if request.messages:
+            kept, key = self._kept, id(request.messages[0])
+            kept[key] = transcript, weakref.ref(request.messages[0], lambda _: kept.pop(key, None))
