@@ -52,7 +52,7 @@ class Output:
             found = [f'{{"value":{text}}}']
         if not found:
             raise ToolError("it holds no whole JSON object")
-        value = self._validator.validate(found[0])
+        value = self._validator.validate(json.loads(found[0]))
         return value["value"] if self._wrapped else value
 
 

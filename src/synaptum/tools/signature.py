@@ -61,7 +61,7 @@ class Signature:
                 f"unknown argument {', '.join(map(repr, unknown))[:200]}; "
                 f"{self._name} takes {', '.join(known) or 'no arguments'}"
             )
-        values: dict[str, Any] = self._validator.validate(msgspec.json.encode(arguments))
+        values: dict[str, Any] = self._validator.validate(arguments)
         return self._defaults | values
 
     def arrange(self, values: dict[str, Any], ctx: ToolContext) -> tuple[list[Any], dict[str, Any]]:

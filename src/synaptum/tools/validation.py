@@ -5,17 +5,17 @@ from __future__ import annotations
 import warnings
 from typing import Any
 
+import msgspec
 from pydantic import TypeAdapter, ValidationError
 from pydantic.json_schema import PydanticJsonSchemaWarning
 from pydantic_core import ErrorDetails, to_json
 
+from synaptum.tools.lossy import lossy_conversions
 from synaptum.tools.schema import simplify, welcomes_unknown_fields
 from synaptum.values.errors import ToolError
 from synaptum.values.text import describe_error, mask_credentials, preview
 
 _MOST_PROBLEMS = 10
-_NUMBERS = ("int_type", "float_type", "decimal_type", "time_delta_type", "enum")
-_MOMENTS = ("date_type", "datetime_type", "time_type")
 
 
 class Validator:
@@ -25,55 +25,43 @@ class Validator:
         self._adapter: TypeAdapter[Any] = TypeAdapter(annotation)
         with warnings.catch_warnings(action="ignore", category=PydanticJsonSchemaWarning):
             self.schema = simplify(self._adapter.json_schema())
-        self._forbid = not welcomes_unknown_fields(self.schema)
+        self._extra: Any = None if welcomes_unknown_fields(self.schema) else "forbid"
 
-    def validate(self, json: str | bytes) -> Any:
-        """Return the value, or raise `ToolError` with what the model should correct."""
+    def validate(self, value: Any) -> Any:
+        """Convert JSON values, or raise `ToolError` with what the model should correct."""
         try:
-            return self._strict_then_lax(json)
+            problems = [
+                _problem(path, f"Input should be {wanted}", found)
+                for path, wanted, found in lossy_conversions(value, self.schema)
+            ]
+            if not problems:
+                return self._adapter.validate_json(msgspec.json.encode(value), extra=self._extra)
         except ValidationError as error:
-            raise _refusal(error.errors()) from None
+            problems = [_describe(each) for each in error.errors()]
         except ToolError:
             raise
         except Exception as error:  # A user's own validator may raise anything.
-            raise ToolError(describe_error(error)) from error
-
-    def _strict_then_lax(self, json: str | bytes) -> Any:
-        extra: Any = "forbid" if self._forbid else None
-        try:
-            return self._adapter.validate_json(json, strict=True, extra=extra)
-        except ValidationError as error:
-            if lossy := [problem for problem in error.errors() if _would_be_lossy(problem)]:
-                raise _refusal(lossy) from None
-        return self._adapter.validate_json(json, extra=extra)
+            problems = [describe_error(error)]
+        if len(problems) > _MOST_PROBLEMS:
+            problems[_MOST_PROBLEMS:] = [f"and {len(problems) - _MOST_PROBLEMS} more"]
+        raise ToolError("; ".join(problems))
 
 
-def _would_be_lossy(problem: ErrorDetails) -> bool:
-    """Lax mode reads `true` as 1, "NaN" as a number, and 20260131 as a moment in 1970."""
-    kind, value = problem["type"], problem["input"]
-    if kind in _NUMBERS and isinstance(value, bool):
-        return True
-    if kind == "float_type" and isinstance(value, str):
-        return value.strip().lower().lstrip("+-") in ("nan", "inf", "infinity")
-    if kind.removesuffix("_parsing") + "_type" in _MOMENTS and isinstance(value, str):
-        return value.strip().replace(".", "", 1).isdigit()
-    return kind in _MOMENTS and isinstance(value, (int, float))
+def _describe(error: ErrorDetails) -> str:
+    if error["type"] in ("missing", "missing_argument"):
+        return f"{_place(error['loc'])}is required"
+    if error["type"] in ("extra_forbidden", "unexpected_keyword_argument"):
+        return f"{_place(error['loc'])}is not a known name"
+    return _problem(error["loc"], mask_credentials(error["msg"]), error["input"])
 
 
-def _refusal(problems: list[ErrorDetails]) -> ToolError:
-    lines = [_describe(problem) for problem in problems[:_MOST_PROBLEMS]]
-    if len(problems) > _MOST_PROBLEMS:
-        lines.append(f"and {len(problems) - _MOST_PROBLEMS} more")
-    return ToolError("; ".join(lines))
+def _problem(path: tuple[Any, ...], message: str, found: Any) -> str:
+    return f"{_place(path)}{preview(message, 300)} (got {preview(_as_json(found), 60)})"
 
 
-def _describe(problem: ErrorDetails) -> str:
-    where = preview(".".join(map(str, problem["loc"])))
-    if problem["type"] in ("missing", "missing_argument"):
-        what = "is required"
-    elif problem["type"] in ("extra_forbidden", "unexpected_keyword_argument"):
-        what = "is not a known name"
-    else:
-        got = to_json(problem["input"], serialize_unknown=True).decode()
-        what = f"{preview(mask_credentials(problem['msg']), 300)} (got {preview(got, 60)})"
-    return f"{where}: {what}" if where else what
+def _as_json(value: Any) -> str:
+    return to_json(value, serialize_unknown=True).decode()
+
+
+def _place(path: tuple[Any, ...]) -> str:
+    return preview(".".join(map(str, path))) + ": " if path else ""
