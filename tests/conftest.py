@@ -1,0 +1,30 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from synaptum import MemoryCheckpointer, SqliteCheckpointer
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def no_settings_from_outside(request, monkeypatch):
+    """A developer's own model and language must not reach the tests, except the live ones."""
+    if "live" not in request.path.parts:
+        for name in [name for name in os.environ if name.startswith(("SYNAPTUM_", "AXONIUM_"))]:
+            monkeypatch.delenv(name)
+
+
+@pytest.fixture(params=["memory", "sqlite"])
+async def store(request, tmp_path):
+    kinds = {"memory": MemoryCheckpointer, "sqlite": lambda: SqliteCheckpointer(tmp_path / "s.db")}
+    async with kinds[request.param]() as opened:
+        yield opened

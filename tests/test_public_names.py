@@ -1,0 +1,24 @@
+import subprocess
+import sys
+
+import synaptum
+
+
+def test_the_root_namespace():
+    assert " ".join(synaptum.__all__) == (
+        "Agent ApprovalStep BadAnswer ConfigurationError ContextOverflow DecisionError Delta "
+        "Discard Document FinalStep Finish Gateway Happened Image JournalError LimitExceeded "
+        "Limits LocalGateway MemoryCheckpointer Message ModelContext ModelStep NotHappened Pending "
+        "Phase ProviderError Reasoning ReasoningDelta Request Response Risk Role Run RunBusy "
+        "RunCancelled RunNotFound RunState Sampling Session SqliteCheckpointer Status Suspended "
+        "SynaptumError Text TextDelta Tool ToolCall ToolCallDelta ToolContext ToolDefinition "
+        "ToolError ToolResult ToolStep UncertainEffect Usage cap_tool_output economy open_store "
+        "tool"
+    )
+
+
+def test_importing_loads_nothing_heavy():
+    program = "import sys, synaptum, synaptum.testing, synaptum.control; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
+    assert "synaptum.agent" in loaded
+    assert not {"pydantic", "httpx", "typer", "rich", "pytest", "mkdocs"} & set(loaded)
