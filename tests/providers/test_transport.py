@@ -19,7 +19,18 @@ from synaptum.values.deltas import TextDelta
 from synaptum.values.errors import ConfigurationError, ProviderError
 from tests.providers.axonium_gateway import Gateway
 from tests.providers.server import Answer, body, sse, stream
-from tests.providers.wire import CTX, DONE, connect, delta, request, says, streamed
+from tests.providers.wire import (
+    CTX,
+    DONE,
+    completion,
+    connect,
+    delta,
+    message,
+    output,
+    request,
+    says,
+    streamed,
+)
 
 HEL = delta(content="Hel")
 
@@ -156,6 +167,20 @@ async def test_deep_nesting_is_refused(server, frame, depth):
     server.will(body(frame % (b'{"a":' + b"[" * depth + b"]" * depth + b"}")))
     with pytest.raises(ProviderError, match="limit of 100 levels"):
         await streamed(connect("chat", server))
+
+
+@pytest.mark.parametrize(
+    ("protocol", "reply"),
+    [
+        ("chat", completion(tool_calls=[{"id": "a"}] * 10_001)),
+        ("responses", output(*[{}] * 10_001)),
+        ("anthropic", message(*[{}] * 10_001)),
+    ],
+)
+async def test_a_reply_of_too_many_parts_is_refused(server, protocol, reply):
+    server.will(body(reply))
+    with pytest.raises(ProviderError, match="limit of 10,000"):
+        await streamed(connect(protocol, server))
 
 
 async def test_a_compressed_reply_is_not_unpacked(server):

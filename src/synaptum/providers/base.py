@@ -157,5 +157,5 @@ class KeyedProvider(Provider[T]):
             advise(error, f"{fault}: pass api_key to the provider, or set SYNAPTUM_API_KEY.")
         elif error.status in (404, 405):
             url = self._endpoint.shown
-            fault = "the model's name" if "/v1/" in url else "whether the base URL lacks /v1"
+            fault = "the model's name" if "/v1" in url else "whether the base URL lacks /v1"
             advise(error, f"The request went to {url}. Check {fault}, and the protocol.")

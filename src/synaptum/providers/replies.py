@@ -7,12 +7,13 @@ from __future__ import annotations
 
 import json
 from abc import ABC, abstractmethod
-from typing import ClassVar
+from typing import ClassVar, TypeVar
 
 from synaptum.providers.failures import cut_short, failure
 from synaptum.providers.http.events import Event
 from synaptum.providers.loose import Json, is_too_deep, load, mapping, storable, string
 from synaptum.values.deltas import Delta, ReasoningDelta, TextDelta, ToolCallDelta
+from synaptum.values.errors import ProviderError
 from synaptum.values.messages import Message, Opaque, Part, Reasoning, Role, Text, ToolCall
 from synaptum.values.requests import Finish, Response
 from synaptum.values.text import well_formed
@@ -31,7 +32,13 @@ _FINISHES = {
     }.items()
     for word in words.split()
 }
+
+MAX_PARTS = 10_000
+"""The most calls, blocks or items in a reply. Each takes far more memory than its bytes."""
+
 _FAILURES = ("error", "failed", "abort", "cancelled", "insufficient_system_resource")
+
+_P = TypeVar("_P")
 
 
 class Pieces:
@@ -190,6 +197,13 @@ class Reply(ABC):
         if call.malformed is not None or is_too_deep(call.arguments):
             return ToolCall(draft.id, draft.name, malformed=text, opaque=opaque)
         return call
+
+
+def append_part(parts: list[_P], part: _P) -> _P:
+    if len(parts) >= MAX_PARTS:
+        raise ProviderError(f"The reply has more parts than the limit of {MAX_PARTS:,}.")
+    parts.append(part)
+    return part
 
 
 def arguments_text(arguments: object) -> str:

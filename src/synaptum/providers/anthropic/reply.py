@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from synaptum.providers.failures import not_a_reply
 from synaptum.providers.loose import Json, count, identifier, mapping, mappings, string
-from synaptum.providers.replies import CallDraft, Pieces, Reply, arguments_text
+from synaptum.providers.replies import CallDraft, Pieces, Reply, append_part, arguments_text
 from synaptum.values.errors import ProviderError
 from synaptum.values.messages import Part, Reasoning, Text
 from synaptum.values.usage import Usage
@@ -62,8 +62,7 @@ class AnthropicReply(Reply):
             self._open(block, whole)
 
     def _open(self, start: Json, whole: bool) -> _Block:
-        block = _Block(start)
-        self._blocks.append(block)
+        block = append_part(self._blocks, _Block(start))
         if block.type == "text":
             self._add_text(block.text, start.get("text"))
         elif block.type == "thinking":

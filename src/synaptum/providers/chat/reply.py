@@ -5,7 +5,7 @@ from __future__ import annotations
 from synaptum.providers.chat.usage import chat_counts
 from synaptum.providers.failures import failure, not_a_reply
 from synaptum.providers.loose import Json, identifier, mapping, mappings, string
-from synaptum.providers.replies import CallDraft, Pieces, Reply
+from synaptum.providers.replies import CallDraft, Pieces, Reply, append_part
 from synaptum.values.messages import Part, Reasoning, Text
 from synaptum.values.usage import Usage
 
@@ -92,7 +92,7 @@ class ChatReply(Reply):
             and not last.get("signature")
         )
         if not continues:
-            self._details.append(({}, {}))
+            append_part(self._details, ({}, {}))
         fields, texts = self._details[-1]
         for key, value in detail.items():
             if key in ("text", "summary") and isinstance(value, str):
@@ -116,8 +116,7 @@ class ChatReply(Reply):
         if call is None:
             if not (id or name or arguments):
                 return
-            call = self._by_index[index] = CallDraft(len(self._calls))
-            self._calls.append(call)
+            call = self._by_index[index] = append_part(self._calls, CallDraft(len(self._calls)))
         call.id, call.name = call.id or id, call.name or name
         self._by_id[call.id] = call
         call.extra |= {k: v for k, v in fragment.items() if v and k not in _CALL_FIELDS}

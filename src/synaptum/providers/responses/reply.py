@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from synaptum.providers.failures import failure, not_a_reply
 from synaptum.providers.loose import Json, count, identifier, mapping, mappings, string
-from synaptum.providers.replies import CallDraft, Pieces, Reply, arguments_text
+from synaptum.providers.replies import CallDraft, Pieces, Reply, append_part, arguments_text
 from synaptum.values.messages import Part, Reasoning, Text
 from synaptum.values.requests import Finish
 from synaptum.values.usage import Usage
@@ -57,14 +57,13 @@ class ResponsesReply(Reply):
         elif kind == "response.output_item.added" and item.get("type") == "function_call":
             self._open_call(item, event)
         elif kind == "response.output_item.done":
-            self._items.append(item)
+            append_part(self._items, item)
         elif kind in _ENDINGS:
             self._read_response(mapping(event.get("response")), kind.removeprefix("response."))
             self.ended = True
 
     def _open_call(self, item: Json, event: Json) -> None:
-        call = _draft(item, len(self._calls))
-        self._calls.append(call)
+        call = append_part(self._calls, _draft(item, len(self._calls)))
         for key in (event.get("output_index"), item.get("id"), item.get("call_id")):
             if identifier(key):
                 self._by_key[identifier(key)] = call
@@ -78,7 +77,10 @@ class ResponsesReply(Reply):
         self._reason = string(mapping(response.get("incomplete_details")).get("reason")) or status
         self.complete = status not in ("queued", "in_progress")
         # Some servers leave the final list empty, having sent its items, and some send only it.
-        self._items = mappings(response.get("output")) or self._items
+        if output := mappings(response.get("output")):
+            self._items = []
+            for item in output:
+                append_part(self._items, item)
         self._refused = any(
             part.get("type") == "refusal"
             for item in self._items
