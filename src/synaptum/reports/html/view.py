@@ -1,0 +1,127 @@
+"""The view of a run: as a fragment to embed, and as a page of its own."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from importlib.resources import files
+from xml.etree.ElementTree import Element
+
+from synaptum.journal.run_state import RunState
+from synaptum.reports.html.chart import charts
+from synaptum.reports.html.elements import el, serialise
+from synaptum.reports.html.steps import Rows
+from synaptum.reports.timeline import Entry, Tone, Wording, moment, timeline
+from synaptum.values.steps import Status
+
+_POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
+_MOST_LINKS = 12
+_FITS_A_SCREEN = 20
+_TONES: dict[Status, Tone] = {
+    Status.FINISHED: "good",
+    Status.FAILED: "bad",
+    Status.CANCELLED: "bad",
+    Status.WAITING: "open",
+    Status.UNCERTAIN: "open",
+}
+
+
+def page(run: RunState, *, language: str | None = None) -> str:
+    """A run as a whole HTML document, which follows the system's light or dark theme.
+
+    Args:
+        language: `"en"` or `"es"`. By default, that of SYNAPTUM_LANG.
+    """
+    say = Wording.of(language)
+    head = [
+        el("meta", charset="utf-8"),
+        el("meta", name="viewport", content="width=device-width, initial-scale=1"),
+        el("meta", http_equiv="Content-Security-Policy", content=_POLICY),
+        el("title", f"{run.run_id} · {run.agent}"),
+    ]
+    return (
+        f'<!doctype html>\n<html lang="{say.code}" class="sr-page">\n'
+        f"<head>{''.join(map(serialise, head))}\n<style>\n{stylesheet()}</style></head>\n"
+        f"<body><main>{fragment(run, language=say.code)}</main></body>\n</html>\n"
+    )
+
+
+def fragment(
+    run: RunState,
+    *,
+    anchor: str = "run",
+    title: str | None = None,
+    times: bool = True,
+    language: str | None = None,
+) -> str:
+    """A run as one `<div>` on one line, for HTML or Markdown that also loads `stylesheet()`.
+
+    Args:
+        anchor: What the ids in it start with. Give each run on a page its own.
+        title: Shown in place of the run's id, which is random unless its author chose one.
+        times: Whether to say when things happened. With no times and a fixed title, the same
+            program always gives the same text.
+        language: `"en"` or `"es"`. By default, that of SYNAPTUM_LANG.
+    """
+    say = Wording.of(language)
+    entries, rows = list(timeline(run, say)), Rows(anchor, say, times)
+    # An approved call that became an unknown effect has two entries, and only the last one waits.
+    last = {entry.step_id: entry.key for entry in entries}
+    waiting = {last[each.step_id] for each in run.pending}
+    view = el(
+        "div.run",
+        _header(run, run.run_id if title is None else title, say),
+        el("div.facts", *(el("span", fact) for fact in _facts(run, entries, times, say))),
+        el("div.text.whole.failure", run.error) if run.error else None,
+        _shortcuts(entries, anchor, say),
+        charts(entries, anchor, say),
+        el("div.steps", *(rows.row(entry, opened=entry.key in waiting) for entry in entries)),
+        lang=say.code,
+        data_search_exclude="",
+    )
+    return serialise(view)
+
+
+def stylesheet() -> str:
+    """The CSS of any number of fragments. It styles nothing outside them.
+
+    They are dark inside an element with `data-md-color-scheme="slate"`, as in Material for MkDocs.
+    """
+    return files("synaptum.reports.html").joinpath("view.css").read_text(encoding="utf-8")
+
+
+def _header(run: RunState, title: str, say: Wording) -> Element:
+    return el(
+        f"div.header.{_TONES.get(run.status, 'plain')}",
+        el("span.title", title),
+        el("span.note", say.status(run.status)),
+    )
+
+
+def _facts(run: RunState, entries: Sequence[Entry], times: bool, say: Wording) -> Iterator[str]:
+    turns = len({entry.step_id for entry in entries if entry.change})
+    yield f"{say('agent', 'agente')} {run.agent}"
+    yield f"{say.number(turns)} {say('turn', 'turno')}{'' if turns == 1 else 's'}"
+    yield f"tokens: {say.usage(run.usage)}"
+    if run.forked_from:
+        yield say(f"fork of {run.forked_from}", f"bifurcado de {run.forked_from}")
+    if times:
+        yield say("started ", "empezó ") + moment(run.tasks[0].started_at)
+
+
+def _shortcuts(entries: Sequence[Entry], anchor: str, say: Wording) -> Element | None:
+    """In a long run, links to the latest steps that failed or wait, and to its end."""
+    if len(entries) <= _FITS_A_SCREEN:
+        return None
+    notable = [entry for entry in entries[:-1] if entry.tone in ("open", "bad")]
+    links = [
+        el(
+            f"a.note.{entry.tone}",
+            f"{entry.step_id} {entry.note or entry.kind}",
+            href=f"#{anchor}-{entry.key}",
+        )
+        for entry in [*notable[-_MOST_LINKS:], entries[-1]]
+    ]
+    earlier = say.number(len(notable) - _MOST_LINKS)
+    more = say(f"and {earlier} earlier", f"y {earlier} anteriores")
+    rest = el("span", more) if len(notable) > _MOST_LINKS else None
+    return el("div.shortcuts", el("span", say("Go to", "Ir a")), *links, rest)

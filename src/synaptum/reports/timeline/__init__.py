@@ -1,0 +1,10 @@
+"""A stored run in words, for the terminal and the HTML view to lay out.
+
+To show a new kind of step in both, add its case to `describe.describe`.
+"""
+
+from synaptum.reports.timeline.entries import Block, Entry, Tone
+from synaptum.reports.timeline.outline import timeline
+from synaptum.reports.timeline.wording import Wording, moment, visible
+
+__all__ = ["Block", "Entry", "Tone", "Wording", "moment", "timeline", "visible"]

@@ -1,0 +1,89 @@
+"""What is new in a request, given the one before. A history may be rewritten as well as grow."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import msgspec
+
+from synaptum.context.prefix import prefix_changes
+from synaptum.context.size import message_chars, prefix_chars
+from synaptum.values.messages import Message, Part, Role
+from synaptum.values.requests import Request
+
+
+@dataclass(frozen=True, kw_only=True)
+class Change:
+    """How a request differs from the one before.
+
+    Attributes:
+        prefix: The fields of the prefix that are new, with their values.
+        added: The parts that the request before did not have, and who wrote each.
+        dropped: How many parts of the request before are gone.
+        rewritten_from: The position of the first old message that is no longer in its place.
+        size: The characters of the whole request.
+        kept: The characters at its start that are unchanged, which a cache can serve.
+    """
+
+    first: bool
+    prefix: dict[str, object]
+    added: tuple[tuple[Role, Part], ...]
+    dropped: int
+    rewritten_from: int | None
+    size: int
+    kept: int
+
+
+class Changes:
+    """Compares each request with the last, and measures only the messages that it has not met."""
+
+    def __init__(self) -> None:
+        self._last: Request | None = None
+        self._totals = [0]  # The characters in the first n messages.
+
+    def next(self, request: Request) -> Change:
+        last, before = self._last, self._last or Request()
+        shared = _shared_start(before.messages, request.messages)
+        del self._totals[shared + 1 :]
+        for message in request.messages[shared:]:
+            self._totals.append(self._totals[-1] + message_chars(message))
+        added, dropped = _difference(before.messages[shared:], request.messages[shared:])
+        fields = [change.part for change in prefix_changes(before, request)]
+        self._last, prefix = request, prefix_chars(request)
+        return Change(
+            first=last is None,
+            prefix={field: getattr(request, field) for field in fields},
+            added=added,
+            dropped=dropped,
+            rewritten_from=shared if shared < len(before.messages) else None,
+            size=prefix + self._totals[-1],
+            kept=0 if fields else prefix + self._totals[shared],
+        )
+
+
+def _shared_start(old: Sequence[Message], new: Sequence[Message]) -> int:
+    if new[: len(old)] == old:  # The usual case, at the speed of comparing pointers.
+        return len(old)
+    pairs = enumerate(zip(old, new, strict=False))
+    return next((n for n, (a, b) in pairs if a != b), min(len(old), len(new)))
+
+
+def _difference(
+    old: Sequence[Message], new: Sequence[Message]
+) -> tuple[tuple[tuple[Role, Part], ...], int]:
+    """By part, so that masking one result does not make its neighbours new."""
+    left = Counter(_key(message.role, part) for message in old for part in message.content)
+    added = []
+    for message in new:
+        for part in message.content:
+            if left and left[key := _key(message.role, part)]:
+                left[key] -= 1
+            else:
+                added.append((message.role, part))
+    return tuple(added), left.total()
+
+
+def _key(role: Role, part: Part) -> bytes:
+    return msgspec.msgpack.encode((role, part))

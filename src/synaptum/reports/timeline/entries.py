@@ -1,0 +1,56 @@
+"""The pieces of a timeline. Their text is as it was stored: whoever shows it makes it safe."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Literal
+
+from synaptum.journal.run_state import TaskState
+from synaptum.reports.timeline.changes import Change
+from synaptum.values.messages import Image
+from synaptum.values.steps import AnyStep
+
+Tone = Literal["plain", "good", "open", "bad"]
+"""`open` needs a person or has no outcome; `bad` failed or was refused."""
+
+
+@dataclass(frozen=True)
+class Block:
+    """A labelled piece of an entry.
+
+    Attributes:
+        body: With none, the label is a remark by itself.
+        heading: The heading of the group that this block starts.
+        whole: Never shorten it, because a person decides on it.
+    """
+
+    label: str
+    body: str | Image | None = None
+    heading: str = ""
+    whole: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Entry:
+    """A task or a step: one line, and the blocks that it opens to.
+
+    Attributes:
+        key: Unique in its run, and the same as the run grows.
+        step_id: Empty for a task.
+        kind: What it is, in a word.
+        summary: Its start, on one line.
+        note: Its outcome, where that is more than "done".
+        change: For a model step, how its request differs from the one before.
+    """
+
+    key: str
+    step_id: str
+    source: TaskState | AnyStep
+    at: datetime | None
+    kind: str
+    summary: str
+    note: str
+    tone: Tone
+    blocks: tuple[Block, ...]
+    change: Change | None

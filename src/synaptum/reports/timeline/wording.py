@@ -1,0 +1,84 @@
+"""Words, numbers and times in the reader's language, and stored text made harmless."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from dataclasses import dataclass
+from datetime import datetime
+
+from synaptum.values.errors import ConfigurationError
+from synaptum.values.language import is_spanish
+from synaptum.values.steps import Status
+from synaptum.values.usage import Usage
+
+_NOT_PLAIN = re.compile(r"[^\t\n -~]")
+_UNSEEN = {"Cc", "Cf", "Cs", "Zl", "Zp"}
+_STATUSES = {
+    Status.RUNNING: "en marcha",
+    Status.RESUMABLE: "reanudable",
+    Status.WAITING: "en espera",
+    Status.UNCERTAIN: "incierto",
+    Status.FAILED: "fallido",
+    Status.CANCELLED: "cancelado",
+    Status.FINISHED: "terminado",
+}
+
+
+@dataclass(frozen=True)
+class Wording:
+    """A language. Call it with a text in English and in Spanish to get the right one."""
+
+    code: str
+
+    @classmethod
+    def of(cls, language: str | None = None) -> Wording:
+        """The wording of `"en"`, of `"es"`, or by default of SYNAPTUM_LANG."""
+        if language not in (None, "en", "es"):
+            raise ConfigurationError(f"language is {language!r}. Give 'en' or 'es'.")
+        return cls(language or ("es" if is_spanish() else "en"))
+
+    def __call__(self, english: str, spanish: str) -> str:
+        return spanish if self.code == "es" else english
+
+    def number(self, count: int | None) -> str:
+        """A count with the language's separators. `None` is unmeasured, which is not zero."""
+        if count is None:
+            return self("unmeasured", "sin medir")
+        return f"{count:,}".replace(",", self(",", "."))
+
+    def characters(self, count: int) -> str:
+        """A length, with its unit."""
+        unit = self("character", "carácter") if count == 1 else self("characters", "caracteres")
+        return f"{self.number(count)} {unit}"
+
+    def status(self, status: Status) -> str:
+        """The name of a run's status."""
+        return self(status.value, _STATUSES[status])
+
+    def usage(self, usage: Usage) -> str:
+        """The tokens read, written and served from a cache."""
+        counts = {
+            self("input", "entrada"): usage.input,
+            self("output", "salida"): usage.output,
+            self("from cache", "de caché"): usage.cache_read,
+        }
+        text = ", ".join(f"{name} {self.number(count)}" for name, count in counts.items())
+        return text + (self(" (estimated)", " (estimado)") if usage.estimated else "")
+
+
+def moment(at: datetime) -> str:
+    """A journal's time, to the second."""
+    return f"{at:%Y-%m-%d %H:%M:%S} UTC"
+
+
+def visible(text: str) -> str:
+    """Spell out as escapes the characters that would move, hide or reorder text.
+
+    Newlines and tabs stay.
+    """
+    return _NOT_PLAIN.sub(_escaped, text)
+
+
+def _escaped(match: re.Match[str]) -> str:
+    return ascii(match[0])[1:-1] if unicodedata.category(match[0]) in _UNSEEN else match[0]
