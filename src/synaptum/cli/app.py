@@ -1,0 +1,80 @@
+"""The list of commands, and how each one ends: with its output, or with one message."""
+
+from __future__ import annotations
+
+import asyncio
+import functools
+import inspect
+import os
+import sys
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+import typer
+
+from synaptum import SynaptumError
+from synaptum.cli import deciding, moving, reading, terminal
+from synaptum.cli.new import new
+
+_COMMANDS: dict[str, Callable[..., Any]] = {
+    "runs": reading.runs,
+    "show": reading.show,
+    "economy": reading.economy,
+    "pending": reading.pending,
+    "approve": deciding.approve,
+    "deny": deciding.deny,
+    "settle": deciding.settle,
+    "cancel": deciding.cancel,
+    "fork": moving.fork,
+    "export": moving.export,
+    "import": moving.import_,
+    "delete": moving.delete,
+    "new": new,
+}
+
+
+def main() -> None:
+    """Run the command that the process's arguments name."""
+    app = typer.Typer(
+        help="Read, answer and move the runs in a Synaptum store, or start a project.",
+        no_args_is_help=True,
+        add_completion=False,
+        rich_markup_mode=None,
+        # A pretty traceback may print local variables, and one of them is the store's setting.
+        pretty_exceptions_enable=False,
+    )
+    for name, function in _COMMANDS.items():
+        app.command(name)(_command(function))
+    with terminal.prepared():
+        app(prog_name="synaptum")
+
+
+def _command(function: Callable[..., Any]) -> Callable[..., None]:
+    @functools.wraps(function)
+    def command(**arguments: Any) -> None:
+        try:
+            if inspect.iscoroutine(outcome := function(**arguments)):
+                asyncio.run(outcome)
+            sys.stdout.flush()
+        except BrokenPipeError:
+            raise  # The reader has what it wanted, and Typer ends quietly.
+        except SynaptumError as error:
+            _fail(str(error))
+        except OSError as error:
+            _drop_unwritable_output()
+            _fail(f"{error.filename or 'The output'} cannot be used: {error.strerror or error}.")
+
+    return command
+
+
+def _fail(message: str) -> NoReturn:
+    terminal.tell(f"Error: {message}")
+    raise typer.Exit(1)
+
+
+def _drop_unwritable_output() -> None:
+    """Python would try it again on leaving, and complain in its own words."""
+    try:
+        sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

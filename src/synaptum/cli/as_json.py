@@ -1,0 +1,50 @@
+"""What `--json` prints. Every field is always there, and what was not measured is null."""
+
+from __future__ import annotations
+
+import base64
+import dataclasses
+import json
+from datetime import datetime
+from typing import Any
+
+import msgspec
+
+from synaptum import ModelStep, RunState
+
+
+def print_json(value: object, *, indent: int | None = 2) -> None:
+    # All in ASCII, so it is the same in any console and holds no control character.
+    print(json.dumps(value, default=_plain, indent=indent), flush=True)
+
+
+def of_status(run: RunState) -> dict[str, Any]:
+    names = ("run_id", "agent", "status", "answer", "error", "forked_from", "updated_at", "usage")
+    return {name: getattr(run, name) for name in (*names, "pending")}
+
+
+def of_run(run: RunState) -> dict[str, Any]:
+    tasks = [of_entry(task) | {"steps": list(map(of_entry, task.steps))} for task in run.tasks]
+    return of_status(run) | {"tasks": tasks}
+
+
+def of_entry(source: object, *, request: bool = False) -> dict[str, Any]:
+    """A step or a task. Requests are left out unless asked for, since each repeats the history."""
+    kind = type(source).__name__.removesuffix("Step").removesuffix("State").lower()
+    fields = {k: v for k, v in _plain(source).items() if k not in ("replayed", "steps")}
+    sent = {"request": source.request} if request and isinstance(source, ModelStep) else {}
+    return {"type": kind, **fields, **sent}
+
+
+def _plain(value: object) -> Any:
+    if isinstance(value, msgspec.Struct):
+        tag = value.__struct_config__.tag
+        return ({"type": tag} if tag else {}) | msgspec.structs.asdict(value)
+    if dataclasses.is_dataclass(value):
+        names = (field.name for field in dataclasses.fields(value))
+        return {name: getattr(value, name) for name in names if not name.startswith("_")}
+    if isinstance(value, datetime):
+        return value.isoformat()
+    if isinstance(value, bytes):
+        return base64.b64encode(value).decode()
+    raise TypeError(f"{type(value).__name__} has no JSON form")

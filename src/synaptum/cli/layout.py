@@ -1,0 +1,98 @@
+"""Runs and questions laid out for a terminal. `reports.timeline.describe` words each step."""
+
+from __future__ import annotations
+
+import json
+import shlex
+from collections.abc import Mapping
+from datetime import date
+
+from synaptum import Pending, RunState, Status
+from synaptum.cli.terminal import Terminal
+from synaptum.reports.timeline import Entry, Tone, Wording, moment
+
+_TONES: dict[Tone, str] = {"plain": "", "good": "green", "open": "yellow", "bad": "red"}
+STATUS_STYLES = {
+    Status.RUNNING: "cyan",
+    Status.RESUMABLE: "",
+    Status.WAITING: "yellow",
+    Status.UNCERTAIN: "yellow",
+    Status.FAILED: "red",
+    Status.CANCELLED: "dim",
+    Status.FINISHED: "green",
+}
+
+
+class RunLayout:
+    """Prints a run piece by piece, so that it can be followed."""
+
+    def __init__(self, say: Wording, store_flag: str) -> None:
+        self._out, self._say, self._store_flag = Terminal(), say, store_flag
+        self._day: date | None = None
+
+    def header(self, run: RunState) -> None:
+        say, origin = self._say, run.forked_from
+        fork = say(f", fork of {origin}", f", bifurcado de {origin}") if origin else ""
+        self._out.line(
+            (f"Run {run.run_id}", "bold"), f", {say('agent', 'agente')} {run.agent}{fork}"
+        )
+
+    def entry(self, entry: Entry) -> None:
+        if entry.at and entry.at.date() != self._day:
+            self._day = entry.at.date()
+            self._out.line((f"{self._day} UTC", "dim"))
+        style = _TONES[entry.tone]
+        self._out.line(
+            (f"{entry.at:%H:%M:%S}  " if entry.at else " " * 10, "dim"),
+            (f"{entry.step_id or entry.kind:<14}", style or ("cyan" if entry.step_id else "bold")),
+            (f"[{entry.note}] " if entry.note else "", style or "dim"),
+            entry.summary,
+            fit=True,
+        )
+
+    def blocks(self, entry: Entry) -> None:
+        for block in entry.blocks:
+            if block.heading:
+                self._out.line()
+                self._out.line((block.heading, "bold"))
+            self._out.line("  ", (block.label, "dim"))
+            if isinstance(block.body, str):
+                self._out.quote(block.body)
+        self._out.line()
+
+    def status(self, run: RunState) -> None:
+        self._out.line()
+        status = (self._say.status(run.status), f"bold {STATUS_STYLES[run.status]}")
+        self._out.line(status, f"; tokens: {self._say.usage(run.usage)}")
+        if ending := run.error or run.answer:
+            self._out.quote(ending)
+        for each in run.pending:
+            self._out.line()
+            question(self._out, each, self._store_flag)
+
+
+def question(out: Terminal, asked: Pending, store_flag: str) -> None:
+    """All that a person needs to decide, with nothing cut, and the commands that answer."""
+    needs = "needs approval" if asked.kind == "approval" else "may or may not have happened"
+    out.line((f"{asked.run_id} {asked.step_id}: {asked.tool} {needs}", "bold yellow"))
+    arguments(out, asked.arguments)
+    facts = {"why": asked.reason, "since": moment(asked.since)}
+    if asked.expires_at:
+        facts["expires"] = moment(asked.expires_at)
+    if asked.kind == "approval":
+        answers = [("approve", ""), ("deny", " --reason TEXT")]
+    else:
+        facts |= {"attempt": str(asked.attempt), "key": asked.idempotency_key}
+        outcomes = ("--happened RESULT", "--not-happened")
+        answers = [("settle", f" --attempt {asked.attempt} {each}") for each in outcomes]
+    for name, value in facts.items():
+        out.line((f"  {name:<9}", "dim"), value)
+    target = f" {shlex.quote(asked.run_id)} {asked.step_id}"
+    for verb, options in answers:
+        rest = options + store_flag
+        rest = f"{rest} --{target}" if asked.run_id.startswith("-") else target + rest
+        out.line((f"  synaptum {verb}{rest}", "cyan"))
+
+
+def arguments(out: Terminal, values: Mapping[str, object]) -> None:
+    out.quote(json.dumps(values, ensure_ascii=False, indent=2))

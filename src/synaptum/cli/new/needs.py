@@ -1,0 +1,58 @@
+"""What an example needs installed, worked out from its imports."""
+
+from __future__ import annotations
+
+import ast
+import re
+import sys
+from collections.abc import Iterable, Iterator, Mapping
+from importlib import metadata
+
+
+def imports(source: bytes) -> set[str]:
+    """The dotted names that a program imports from outside the standard library."""
+    names = set()
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.Import):
+            names |= {alias.name for alias in node.names}
+        elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
+            names |= {f"{node.module}.{alias.name}" for alias in node.names}
+    return {name for name in names if name.partition(".")[0] not in sys.stdlib_module_names}
+
+
+def extras(imported: set[str], requirements: Iterable[str]) -> list[str]:
+    """The extras whose package is imported, or that a name imported from Synaptum starts with.
+
+    So `opentelemetry.trace` needs the extra that has `opentelemetry-api`, and both
+    `synaptum.integrations.mcp` and `synaptum.PostgresCheckpointer` need those of their names.
+    """
+    packages = {name.partition(".")[0].lower() for name in imported}
+    ours = [name.lower() for name in imported if name.startswith("synaptum.")]
+    found = set()
+    for requirement in requirements:
+        if match := re.match(r"""([^\W_]+).*\bextra\s*==\s*['"]([\w.-]+)""", requirement):
+            package, extra = match[1].lower(), match[2]
+            if package in packages or any(f".{extra}" in name for name in ours):
+                found.add(extra)
+    return sorted(found)
+
+
+def distributions(imported: set[str]) -> list[str]:
+    """The installed distributions, other than Synaptum, that these names come from."""
+    others = {name for name in imported if name.partition(".")[0] != "synaptum"}
+    owners = metadata.packages_distributions() if others else {}
+    return sorted({found for name in others for found in _owner(name, owners)})
+
+
+def _owner(name: str, owners: Mapping[str, list[str]]) -> Iterator[str]:
+    """Several distributions may share a namespace, so the longest path that one has decides."""
+    parts = name.split(".")
+    candidates = owners.get(parts[0], [])
+    for length in range(len(parts), 0, -1):
+        stem = "/".join(parts[:length])
+        for candidate in candidates:
+            files = {file.as_posix() for file in metadata.files(candidate) or ()}
+            if files & {f"{stem}.py", f"{stem}/__init__.py"}:
+                yield candidate
+                return
+    yield from candidates

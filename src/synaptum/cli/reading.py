@@ -1,0 +1,140 @@
+"""The commands that change nothing."""
+
+from __future__ import annotations
+
+import sys
+from typing import Annotated
+
+import typer
+
+import synaptum
+from synaptum import RunState, Status, control
+from synaptum.cli.as_json import of_entry, of_run, of_status, print_json
+from synaptum.cli.errors import CommandError
+from synaptum.cli.following import news
+from synaptum.cli.layout import STATUS_STYLES, RunLayout, question
+from synaptum.cli.store import RunArgument, StoreOption, opened, store_flag
+from synaptum.cli.terminal import Terminal, deliver
+from synaptum.reports.html import page
+from synaptum.reports.timeline import Entry, Wording, moment, timeline
+
+JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON, with nothing shortened.")]
+_ASCII_MARKS = str.maketrans({"·": "-", "—": "-", "⚠": "!", "→": "->"})
+
+
+async def runs(
+    status: Annotated[Status | None, typer.Option(help="Only the runs with this status.")] = None,
+    as_json: JsonOption = False,
+    setting: StoreOption = None,
+) -> None:
+    """List the runs, oldest first."""
+    async with opened(setting) as store:
+        found = await control.runs(store, status=status)
+    if as_json:
+        print_json(found)
+    elif not found:
+        Terminal().line(f"There are no {f'{status} ' if status else ''}runs in {store.location}.")
+    else:
+        rows = [
+            [
+                (run.run_id, ""),
+                (run.agent, ""),
+                (run.status.value, STATUS_STYLES[run.status]),
+                (moment(run.updated_at), "dim"),
+            ]
+            for run in found
+        ]
+        Terminal().table(["RUN", "AGENT", "STATUS", "UPDATED"], rows)
+
+
+async def show(
+    run_id: RunArgument,
+    step_id: Annotated[
+        str | None, typer.Argument(metavar="STEP", help="Show all of this step instead.")
+    ] = None,
+    follow: Annotated[bool, typer.Option("--follow", help="Keep printing until it ends.")] = False,
+    html: Annotated[bool, typer.Option("--html", help="Write a self-contained page.")] = False,
+    as_json: JsonOption = False,
+    setting: StoreOption = None,
+) -> None:
+    """Show a run's timeline, or one step whole."""
+    if html and (follow or as_json or step_id):
+        raise CommandError("--html writes a whole run once. Leave out STEP, --follow and --json.")
+    if follow and step_id:
+        raise CommandError("--follow watches a whole run. Leave out STEP.")
+    say = Wording.of()
+    async with opened(setting, run_id) as store:
+        run, layout = await store.load(run_id), RunLayout(say, store_flag(setting, store))
+        if html:
+            # In ASCII, it survives a shell that re-encodes what it redirects.
+            deliver(page(run).encode("ascii", "xmlcharrefreplace"), run_id, ".html")
+        elif step_id:
+            _show_step(_entries_of(run, step_id, say), layout, as_json)
+        elif as_json and follow:
+            async for item in news(store, run, say):
+                _print_json_line(item)
+        elif as_json:
+            print_json(of_run(run))
+        elif follow:
+            layout.header(run)
+            async for item in news(store, run, say):
+                layout.entry(item) if isinstance(item, Entry) else layout.status(item)
+        else:
+            layout.header(run)
+            for entry in timeline(run, say):
+                layout.entry(entry)
+            layout.status(run)
+
+
+async def economy(
+    run_id: RunArgument, as_json: JsonOption = False, setting: StoreOption = None
+) -> None:
+    """Report what a run's context cost, and why."""
+    async with opened(setting, run_id) as store:
+        figures = synaptum.economy(await store.load(run_id))
+    if as_json:
+        print_json(figures)
+        return
+    out, report = Terminal(), figures.report()
+    if not sys.stdout.encoding.lower().startswith("utf"):
+        report = report.translate(_ASCII_MARKS)
+    for line in report.split("\n"):
+        out.line(line)
+
+
+async def pending(as_json: JsonOption = False, setting: StoreOption = None) -> None:
+    """List the approvals and unknown effects that wait for a person."""
+    async with opened(setting) as store:
+        found = await control.pending(store)
+    if as_json:
+        print_json(found)
+        return
+    out = Terminal()
+    for each in found:
+        question(out, each, store_flag(setting, store))
+        out.line()
+    out.line(f"{len(found) or 'Nothing is'} pending in {store.location}.")
+
+
+def _entries_of(run: RunState, step_id: str, say: Wording) -> list[Entry]:
+    if found := [entry for entry in timeline(run, say) if entry.step_id == step_id]:
+        return found
+    steps = run.steps
+    span = f"{steps[0].step_id} to {steps[-1].step_id}" if steps else "none yet"
+    raise CommandError(f"Run {run.run_id!r} has no step {step_id!r}. Its steps are {span}.")
+
+
+def _show_step(entries: list[Entry], layout: RunLayout, as_json: bool) -> None:
+    if as_json:
+        print_json([of_entry(entry.source, request=True) for entry in entries])
+        return
+    for entry in entries:
+        layout.entry(entry)
+        layout.blocks(entry)
+
+
+def _print_json_line(item: Entry | RunState) -> None:
+    fields = (
+        of_entry(item.source) if isinstance(item, Entry) else {"type": "run", **of_status(item)}
+    )
+    print_json(fields, indent=None)

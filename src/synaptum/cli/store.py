@@ -1,0 +1,72 @@
+"""Finding the store and the run that a command names, without creating either by mistake."""
+
+from __future__ import annotations
+
+import os
+import shlex
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from synaptum import RunNotFound, SqliteCheckpointer, control, open_store
+from synaptum.cli.errors import CommandError, suggestion
+from synaptum.stores import Checkpointer
+
+_VARIABLE = "SYNAPTUM_STORE"
+
+StoreOption = Annotated[
+    str | None,
+    typer.Option("--store", envvar=_VARIABLE, metavar="STORE", help="The store's SQLite file."),
+]
+RunArgument = Annotated[str, typer.Argument(metavar="RUN", help="The run's id.")]
+
+
+@asynccontextmanager
+async def opened(
+    setting: str | None, run_id: str | None = None, *, create: bool = False
+) -> AsyncIterator[Checkpointer]:
+    """The store. If the block does not find `run_id` in it, the error suggests ids that exist."""
+    if not (name := _unquoted(setting)):
+        raise CommandError(f"No store was named. Add --store PATH, or set {_VARIABLE}.")
+    async with open_store(name) as store:
+        if isinstance(store, SqliteCheckpointer) and not create:
+            _require_file(Path(store.location))
+        try:
+            if run_id is not None and not run_id.isprintable():  # No store can hold such an id.
+                raise RunNotFound(run_id)
+            yield store
+        except RunNotFound:
+            if run_id is None:
+                raise
+            ids = [each.run_id for each in await control.runs(store)]
+            way_out = suggestion(run_id, ids) or " `synaptum runs` lists those that there are."
+            raise CommandError(
+                f"There is no run {run_id!r} in {store.location}.{way_out}"
+            ) from None
+
+
+def store_flag(setting: str | None, store: Checkpointer) -> str:
+    """What a suggested command needs to reach this store. The setting may hold a password."""
+    return "" if setting == os.environ.get(_VARIABLE) else f" --store {shlex.quote(store.location)}"
+
+
+def _unquoted(setting: str | None) -> str:
+    """Windows and many .env readers leave the quotes in a variable."""
+    text = (setting or "").strip()
+    return text[1:-1] if text[:1] in ("'", '"') and text.endswith(text[0]) else text
+
+
+def _require_file(path: Path) -> None:
+    # SQLite would take an empty file for a new database, and write to it.
+    if path.is_file() and path.stat().st_size:
+        return
+    if path.exists():
+        what = "a folder" if path.is_dir() else "empty"
+        raise CommandError(f"{path} is {what}, so it is not a store. Name a store's SQLite file.")
+    beside = [each.name for each in path.parent.glob("*") if each.is_file()]
+    stores = [name for name in beside if not name.endswith(("-wal", "-shm"))]
+    way_out = suggestion(path.name, stores) or f" Check --store or {_VARIABLE}."
+    raise CommandError(f"There is no store at {path}.{way_out}")

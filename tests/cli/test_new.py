@@ -1,0 +1,139 @@
+import json
+import os
+import subprocess
+import sys
+import tomllib
+import zipfile
+from pathlib import Path
+
+import pytest
+from hatchling.builders.wheel import WheelBuilder
+
+from synaptum.cli.errors import CommandError
+from synaptum.cli.new import needs, templates
+from synaptum.cli.new.origin import Origin, origin_from
+from synaptum.cli.new.project import project_files
+
+ROOT = Path(__file__).parents[2]
+FIRST = "agents/01_one_agent_one_tool"
+SOMEWHERE = Origin("file:///somewhere")
+
+
+def python(*arguments, cwd, **settings):
+    command, env = [sys.executable, *arguments], os.environ | settings
+    return subprocess.run(command, cwd=cwd, env=env, capture_output=True, text=True)
+
+
+@pytest.fixture
+def tiny(tmp_path, monkeypatch):
+    """Examples that start at once."""
+    for name in ("a/01_hello", "b/02_hello", "b/_helper"):
+        file = tmp_path / "examples" / f"{name}.py"
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text('"""Hello"""\nprint("hello")\n')
+    monkeypatch.setattr(templates, "_PLACES", [tmp_path / "examples"])
+    monkeypatch.chdir(tmp_path)
+
+
+def test_from_a_wheel_to_a_project_whose_test_passes_until_it_drifts(tmp_path):
+    (wheel,) = WheelBuilder(str(ROOT)).build(directory=str(tmp_path), versions=["standard"])
+    site, project = tmp_path / "site", tmp_path / "Mi café"
+    with zipfile.ZipFile(wheel) as archive:
+        archive.extractall(site)
+    assert (site / "synaptum/reports/html/view.css").exists()
+    (info,) = site.glob("*.dist-info")
+    url = Path(wheel).as_uri()
+    (info / "direct_url.json").write_text(json.dumps({"url": url, "archive_info": {}}))
+    # A model that is set must reach neither the snapshot nor the test.
+    settings = {"PYTHONPATH": str(site), "SYNAPTUM_BASE_URL": "not an address"}
+
+    made = python("-m", "synaptum", "new", project, "--from", FIRST, cwd=tmp_path, **settings)
+    assert (made.returncode, made.stderr) == (0, "")
+    declared = tomllib.loads((project / "pyproject.toml").read_text())["project"]
+    assert (declared["name"], declared["dependencies"]) == ("mi-cafe", [f"synaptum @ {url}"])
+    assert "Northpost" in (project / "tests/snapshot.txt").read_text()
+
+    settings["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
+    assert "1 passed" in python("-m", "pytest", cwd=project, **settings).stdout
+    (project / "agent.py").write_text("print('something else')")
+    assert "1 failed" in python("-m", "pytest", cwd=project, **settings).stdout
+
+
+async def test_it_lists_the_examples_of_a_checkout(cli):
+    lines = (await cli("new")).out.splitlines()
+    assert [FIRST, "One agent, one tool"] in [line.split(maxsplit=1) for line in lines]
+
+
+async def test_names(cli, tiny):
+    assert [each.name for each in templates.templates()] == ["a/01_hello", "b/02_hello"]
+    for typed in ("a/01_hello", "01_hello", "examples/a/01_hello.py", r"a\01_hello"):
+        assert templates.find(typed).name == "a/01_hello"
+    assert "a/01_hello and b/02_hello" in (await cli("new", "p", "--from", "hello")).error()
+    assert "Did you mean 'a/01_hello'" in (await cli("new", "p", "--from", "a/01_helo")).error()
+    assert "--from" in (await cli("new", "p")).error()
+    assert not Path("p").exists()
+
+
+@pytest.mark.parametrize("mine", ["README.md", "tests"])
+async def test_it_overwrites_nothing(cli, tiny, mine):
+    Path("p").mkdir()
+    Path("p", mine).write_text("mine")
+    assert mine in (await cli("new", "p", "--from", "01_hello")).error()
+    assert {file.name: file.read_text() for file in Path("p").iterdir()} == {mine: "mine"}
+
+
+def test_an_example_that_cannot_run_says_what_it_needs():
+    template = templates.Template("x", b"import synaptum_absent\nimport mkdocs\n")
+    with pytest.raises(CommandError, match=r"(?s)synaptum\[site\] @ file.*'synaptum_absent'"):
+        project_files("p", template, SOMEWHERE)
+
+
+def test_an_editable_copy_stays_editable_and_is_never_the_bare_name(tmp_path):
+    origin = origin_from(json.dumps({"url": tmp_path.as_uri(), "dir_info": {"editable": True}}))
+    made = project_files("synaptum", templates.Template("x", b"print(1)"), origin)
+    declared = tomllib.loads(made["pyproject.toml"].decode())
+    assert declared["project"]["name"] == "synaptum-agent"
+    assert declared["project"]["dependencies"] == [f"synaptum @ {tmp_path.as_uri()}"]
+    source = declared["tool"]["uv"]["sources"]["synaptum"]
+    assert source == {"path": str(tmp_path), "editable": True}
+
+
+def test_origins(tmp_path):
+    git = {"vcs": "git", "commit_id": "abc123", "requested_revision": "main"}
+    record = {"url": "ssh://git@127.0.0.1/s.git", "vcs_info": git, "subdirectory": "lib"}
+    assert origin_from(json.dumps(record)) == Origin(
+        "git+ssh://git@127.0.0.1/s.git@abc123#subdirectory=lib"
+    )
+    folder = tmp_path / "a é"
+    plain = json.dumps({"url": folder.as_uri(), "dir_info": {}})
+    with pytest.raises(CommandError, match="a é, which is gone"):
+        origin_from(plain)
+    folder.mkdir()
+    assert origin_from(plain) == Origin(folder.as_uri())
+    with pytest.raises(CommandError, match="Nothing records"):
+        origin_from(None)
+
+
+@pytest.mark.parametrize(
+    ("source", "extras"),
+    [
+        ("import json, httpx\nfrom synaptum import Agent", []),
+        ("from synaptum.integrations.mcp import connect", ["mcp"]),
+        ("def f():\n from synaptum import PostgresCheckpointer", ["postgres"]),
+        ("import a2a.types\nfrom opentelemetry.sdk import trace", ["a2a", "otel"]),
+    ],
+)
+def test_extras_come_from_imports(source, extras):
+    requirements = [
+        "httpx<1",
+        "mcp>=1; extra == 'mcp'",
+        "a2a-sdk[http-server]; extra == 'a2a'",
+        'opentelemetry-api; python_version > "3" and extra == "otel"',
+        "psycopg[pool]; extra == 'postgres'",
+    ]
+    assert needs.extras(needs.imports(source.encode()), requirements) == extras
+
+
+def test_other_imports_become_dependencies():
+    imported = needs.imports(b"import os, synaptum\nfrom docstring_parser import parse")
+    assert needs.distributions(imported) == ["docstring_parser"]
