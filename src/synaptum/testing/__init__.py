@@ -1,5 +1,18 @@
-"""Running agents with no model. Only the model is faked: tools, journal and metering are real."""
+"""Testing agents and stores: a scripted model, and kits that crash, replay and cross-examine."""
 
+from synaptum.testing.contract.kit import store_test
+from synaptum.testing.crash.kit import CrashReport, crash_test
+from synaptum.testing.replay.kit import replay_test
 from synaptum.testing.script import FakeGateway, calls, says, scripted_or_live, together
 
-__all__ = ["FakeGateway", "calls", "says", "scripted_or_live", "together"]
+__all__ = [
+    "CrashReport",
+    "FakeGateway",
+    "calls",
+    "crash_test",
+    "replay_test",
+    "says",
+    "scripted_or_live",
+    "store_test",
+    "together",
+]

@@ -1,0 +1,1 @@
+"""The store contract: the rules of `Checkpointer`, as checks on any implementation."""

@@ -1,0 +1,153 @@
+"""`replay_test`: taking an agent through a recording, task by task."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import Any, cast
+
+from synaptum import (
+    Agent,
+    BadAnswer,
+    ConfigurationError,
+    FinalStep,
+    Gateway,
+    LimitExceeded,
+    MemoryCheckpointer,
+    ProviderError,
+    Session,
+    Suspended,
+    control,
+)
+from synaptum.stores import Checkpointer
+from synaptum.testing.common import Place, described
+from synaptum.testing.difference import Comparison, Ignored
+from synaptum.testing.replay.player import Halt, Player
+from synaptum.testing.replay.recording import Recording
+
+
+async def replay_test(
+    agent: Agent[Any],
+    recording: Checkpointer | str | os.PathLike[str] | bytes,
+    run_id: str | None = None,
+    *,
+    deps: Any = None,
+    ignore: Ignored = (),
+) -> int:
+    """Check that an agent still makes the requests of a recorded run.
+
+    Replies, tool results and decisions come from the recording, so no model is called, no tool or
+    reconcile hook runs, and the recording is only read. Instructions, validation, policies and
+    limits are the agent's own. An unfinished run is replayed as far as it got.
+
+    Args:
+        agent: The agent as it is now.
+        recording: A store, the path of an exported run, or the bytes of one.
+        run_id: Which run of the store. An export names its own.
+        deps: The `deps` for its instructions and policies.
+        ignore: Regular expressions for text that may differ, such as a date in the instructions.
+
+    Returns:
+        How many requests matched.
+
+    Raises:
+        AssertionError: The agent departs from the recording. The message shows the first place.
+    """
+    __tracebackhide__ = True
+    if not isinstance(agent, Agent):
+        raise ConfigurationError(
+            f"agent is of type {type(agent).__name__}. The order is replay_test(agent, recording)."
+        )
+    comparison = Comparison(ignore)
+    source, run_id = await _opened(recording, run_id)
+    tasks, recorded = (await source.load(run_id)).tasks, Recording(source)
+    await recorded.read(run_id)
+    store, requests = MemoryCheckpointer(), 0
+    for index, task in enumerate(tasks):
+        if not task.steps:
+            continue
+        message: Any = list(task.message.content)
+        if index and tasks[index - 1].cancelled_by:
+            store, message = await _as_it_stood(source, run_id, task.steps[0].step_id), None
+        own = {Place(run_id, step.step_id) for step in task.steps}
+        player = Player(recorded, comparison, recorded.steps.keys() - own)
+        session = Session(run_id, cast(Gateway, player), store, deps=deps, accept_changes=True)
+        error = await _play(agent, message, index > 0, session, player)
+        if fault := _fault(player, error, finished=isinstance(task.steps[-1], FinalStep)):
+            raise AssertionError(fault) from error
+        requests += player.requests
+    if not requests:
+        raise ConfigurationError(
+            f"Run {run_id!r} has no model call with an outcome, so there is nothing to replay."
+        )
+    return requests
+
+
+async def _play(
+    agent: Agent[Any], message: Any, follow_up: bool, session: Session, player: Player
+) -> Exception | None:
+    """Run one task as far as the recording goes, and return the error that stopped it, if any."""
+    while True:
+        matched = player.requests
+        try:
+            try:
+                await agent.run(message, session=session, follow_up=follow_up and bool(message))
+                return None
+            except Suspended as suspended:
+                await player.decide(session.checkpointer, suspended.pending)
+        except (Halt, BaseExceptionGroup):
+            if not (player.fault or player.ran_out):
+                raise
+            return None
+        except (LimitExceeded, BadAnswer) as error:
+            return error
+        except ProviderError as error:
+            # It is a recorded failure, and someone may have resumed the run after it.
+            if player.requests == matched:
+                return error
+        message = None
+
+
+def _fault(player: Player, error: Exception | None, *, finished: bool) -> str | None:
+    if player.fault:
+        return player.fault
+    if player.ran_out and finished:
+        return f"The agent now goes on to {player.ran_out}, which the recording does not have."
+    # Where the recording runs out, the runs beside that one are stopped short.
+    run_id = player.ran_out.run_id if player.ran_out else None
+    missed = next((place for place in player.unplayed() if run_id in (None, place.run_id)), None)
+    if error and (missed or finished):
+        return f"The agent now stops before {missed or 'its answer'}. {described(error)}"
+    return f"The recording has {missed}, which the agent no longer takes." if missed else None
+
+
+async def _opened(recording: object, run_id: str | None) -> tuple[Checkpointer, str]:
+    if isinstance(recording, Checkpointer):
+        if run_id is None:
+            raise ConfigurationError("Say which run to replay: replay_test(agent, store, run_id).")
+        return recording, run_id
+    if isinstance(recording, (str, os.PathLike)):
+        try:
+            recording = Path(recording).read_bytes()
+        except (OSError, ValueError) as error:
+            raise ConfigurationError(
+                f"The recording {str(recording)[:200]!r} cannot be read as a file "
+                f"({type(error).__name__}). Give the path of an exported run, or its bytes."
+            ) from error
+    if not isinstance(recording, bytes):
+        raise ConfigurationError(
+            f"recording is of type {type(recording).__name__}. Give a store and a run id, or the "
+            "path or the bytes of an exported run."
+        )
+    store = MemoryCheckpointer()
+    exported = await control.import_run(store, recording)
+    return store, run_id or exported
+
+
+async def _as_it_stood(source: Checkpointer, run_id: str, step_id: str) -> MemoryCheckpointer:
+    """A copy of the run up to a step. When a cancellation struck is not the agent's to repeat."""
+    scratch, store = MemoryCheckpointer(), MemoryCheckpointer()
+    await control.import_run(scratch, await control.export_run(source, run_id), run_id="whole")
+    await control.fork(scratch, "whole", "past", before=step_id)
+    await control.import_run(store, await control.export_run(scratch, "past"), run_id=run_id)
+    return store
