@@ -10,6 +10,7 @@ nav:
   - Guides:
       - guides/models.md
       - guides/testing.md
+      - guides/command-line.md
       - guides/writing-an-example.md
 
 theme:
