@@ -21,7 +21,8 @@ posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals or te
 
 @contextmanager
 def started(*arguments, stdout=subprocess.PIPE, stdin=subprocess.DEVNULL, **settings):
-    command, env = [sys.executable, "-m", "synaptum", *arguments], os.environ | settings
+    command = [sys.executable, "-m", "synaptum", *arguments]
+    env = os.environ | {"PYTHONUNBUFFERED": ""} | settings  # Buffered, as a user's output is.
     streams = {"stdin": stdin, "stdout": stdout, "stderr": subprocess.PIPE}
     with subprocess.Popen(command, env=env, **streams) as process:
         try:

@@ -117,6 +117,8 @@ async def test_the_charts_keep_real_size_apart_from_declared_tokens():
 async def test_unmeasured_is_not_drawn_as_zero():
     assert "Turn 3: unmeasured" in fragment(await long_run(3))
     assert "Unmeasured: no reply had a count." in fragment(await long_run(1))
+    assert "cache unmeasured" in fragment(await long_run(1, usage=Usage(input=9)))
+    assert "cache unmeasured" not in fragment(await long_run(3))
 
 
 async def test_changed_instructions_are_shown_and_leave_nothing_unchanged():

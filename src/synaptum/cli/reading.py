@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import AsyncIterator
 from typing import Annotated
 
 import typer
@@ -70,15 +71,10 @@ async def show(
             deliver(page(run).encode("ascii", "xmlcharrefreplace"), run_id, ".html")
         elif step_id:
             _show_step(_entries_of(run, step_id, say), layout, as_json)
-        elif as_json and follow:
-            async for item in news(store, run, say):
-                _print_json_line(item)
+        elif follow:
+            await _follow(news(store, run, say), run, layout, as_json)
         elif as_json:
             print_json(of_run(run))
-        elif follow:
-            layout.header(run)
-            async for item in news(store, run, say):
-                layout.entry(item) if isinstance(item, Entry) else layout.status(item)
         else:
             layout.header(run)
             for entry in timeline(run, say):
@@ -133,8 +129,18 @@ def _show_step(entries: list[Entry], layout: RunLayout, as_json: bool) -> None:
         layout.blocks(entry)
 
 
-def _print_json_line(item: Entry | RunState) -> None:
-    fields = (
-        of_entry(item.source) if isinstance(item, Entry) else {"type": "run", **of_status(item)}
-    )
-    print_json(fields, indent=None)
+async def _follow(
+    items: AsyncIterator[Entry | RunState], run: RunState, layout: RunLayout, as_json: bool
+) -> None:
+    if not as_json:
+        layout.header(run)
+    async for item in items:
+        match item:
+            case Entry() if as_json:
+                print_json(of_entry(item.source), indent=None)
+            case Entry():
+                layout.entry(item)
+            case RunState() if as_json:
+                print_json({"type": "run", **of_status(item)}, indent=None)
+            case RunState():
+                layout.status(item)

@@ -29,9 +29,7 @@ async def opened(
     setting: str | None, run_id: str | None = None, *, create: bool = False
 ) -> AsyncIterator[Checkpointer]:
     """The store. If the block does not find `run_id` in it, the error suggests ids that exist."""
-    if not (name := _unquoted(setting)):
-        raise CommandError(f"No store was named. Add --store PATH, or set {_VARIABLE}.")
-    async with open_store(name) as store:
+    async with _open(setting) as store:
         if isinstance(store, SqliteCheckpointer) and not create:
             _require_file(Path(store.location))
         try:
@@ -51,6 +49,15 @@ async def opened(
 def store_flag(setting: str | None, store: Checkpointer) -> str:
     """What a suggested command needs to reach this store. The setting may hold a password."""
     return "" if setting == os.environ.get(_VARIABLE) else f" --store {shlex.quote(store.location)}"
+
+
+def _open(setting: str | None) -> Checkpointer:
+    if not (name := _unquoted(setting)):
+        raise CommandError(f"No store was named. Add --store PATH, or set {_VARIABLE}.")
+    try:
+        return open_store(name)
+    except (ValueError, RuntimeError):  # From pathlib. Its message may repeat the setting.
+        raise CommandError(f"That cannot be a store. Check --store or {_VARIABLE}.") from None
 
 
 def _unquoted(setting: str | None) -> str:

@@ -80,6 +80,9 @@ def deliver(data: bytes, name: str, suffix: str) -> None:
 @contextmanager
 def prepared() -> Iterator[None]:
     """Spell out what the console cannot encode, and pass the library's warnings through `tell`."""
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:  # Closed by whoever started the process.
+            setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115 (it lasts as long)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     logger, handler = logging.getLogger("synaptum"), _Warnings(logging.WARNING)

@@ -10,6 +10,7 @@ from xml.etree.ElementTree import Element
 from synaptum.reports.html.elements import el
 from synaptum.reports.timeline import Entry, Wording
 from synaptum.values.steps import ModelStep
+from synaptum.values.usage import Usage
 
 _TOP, _BASE, _HEIGHT = 18, 108, 126  # In pixels. Widths are percentages, so text never stretches.
 _MOST_LABELLED = 7
@@ -25,7 +26,7 @@ class _Bar(NamedTuple):
 
 
 def charts(entries: Sequence[Entry], anchor: str, say: Wording) -> Element | None:
-    sizes, tokens, estimated = [], [], False
+    sizes, tokens, usages = [], [], []
     for _, group in groupby(entries, lambda entry: entry.step_id):
         attempts = list(group)
         last, changes = attempts[-1], [each.change for each in attempts if each.change]
@@ -33,19 +34,23 @@ def charts(entries: Sequence[Entry], anchor: str, say: Wording) -> Element | Non
             target, usage = f"#{anchor}-{last.key}", last.source.usage
             sizes.append(_Bar(target, changes[-1].size, min(each.kept for each in changes)))
             tokens.append(_Bar(target, usage.input, usage.cache_read or 0))
-            estimated |= usage.estimated
+            usages.append(usage)
     if not sizes:
         return None
     sent = say("Characters sent per turn", "Caracteres enviados por turno")
-    read = say("Input tokens, as reported", "Tokens de entrada declarados")
-    read += say(" (estimated)", " (estimado)") if estimated else ""
     start = say("unchanged start", "inicio sin cambios")
     fresh = say("new or rewritten", "nuevo o reescrito")
-    return el(
-        "div.charts",
-        _figure(sent, (start, fresh), sizes, say),
-        _figure(read, (say("from cache", "de caché"), say("the rest", "el resto")), tokens, say),
-    )
+    return el("div.charts", _figure(sent, (start, fresh), sizes, say), _tokens(tokens, usages, say))
+
+
+def _tokens(bars: Sequence[_Bar], usages: Sequence[Usage], say: Wording) -> Element:
+    title = say("Input tokens, as reported", "Tokens de entrada declarados")
+    if any(usage.estimated for usage in usages):
+        title += say(" (estimated)", " (estimado)")
+    rest = say("not from cache", "sin caché")
+    if any(usage.input is not None and usage.cache_read is None for usage in usages):
+        rest = say("cache unmeasured or unused", "caché sin medir o sin usar")
+    return _figure(title, (say("from cache", "de caché"), rest), bars, say)
 
 
 def _figure(title: str, legend: tuple[str, str], bars: Sequence[_Bar], say: Wording) -> Element:

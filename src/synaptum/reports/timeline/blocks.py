@@ -21,10 +21,13 @@ from synaptum.values.messages import (
     ToolCall,
     ToolResult,
 )
+from synaptum.values.requests import ToolDefinition
+
+_LONGEST_LINE = 80
 
 
-def arguments(call: ToolCall, indent: int | None = 2) -> str:
-    return call.malformed or json.dumps(call.arguments, ensure_ascii=False, indent=indent)
+def arguments(call: ToolCall) -> str:
+    return call.malformed or _as_json(call.arguments)
 
 
 def of_parts(label: str, parts: Iterable[Part], say: Wording) -> Iterator[Block]:
@@ -77,12 +80,25 @@ def _of_prefix(change: Change, say: Wording) -> Iterator[Block]:
     }
     changed = "" if change.first else say(" (changed)", " (cambio)")
     for field, value in change.prefix.items():
-        text = value if isinstance(value, str) else _as_json(value)
-        yield Block(labels.get(field, field) + changed, text)
+        yield Block(labels.get(field, field) + changed, _setting(value))
+
+
+def _setting(value: object) -> str:
+    match value:
+        case str():
+            return value
+        case [*tools]:
+            return "\n\n".join(map(_setting, tools))
+        case ToolDefinition():
+            schema = json.dumps(value.parameters, ensure_ascii=False)
+            return f"{value.name}: {value.description}".removesuffix(": ") + f"\n{schema}"
+        case _:
+            return _as_json(msgspec.to_builtins(value))
 
 
 def _as_json(value: object) -> str:
-    return json.dumps(msgspec.to_builtins(value), ensure_ascii=False, indent=2)
+    line = json.dumps(value, ensure_ascii=False)
+    return line if len(line) <= _LONGEST_LINE else json.dumps(value, ensure_ascii=False, indent=2)
 
 
 def _file(part: Image | Document, say: Wording) -> str:

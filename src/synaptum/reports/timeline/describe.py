@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Sequence
 from typing import NamedTuple, assert_never
 
@@ -55,7 +56,7 @@ def _model(step: ModelStep, change: Change, say: Wording) -> Description:
     size, kind = say.characters(change.size), say("model", "modelo")
     heading = say(f"What the model saw: {size}", f"Lo que vio el modelo: {size}")
     if not change.first:
-        heading += say(", of which this is new", ", y esto es lo nuevo")
+        heading += say(". New since the last request:", ". Nuevo desde la petición anterior:")
     blocks = headed(heading, of_request(change, say))
     if step.error is not None:
         blocks.append(Block("Error", step.error, say("How it failed", "Cómo falló")))
@@ -92,7 +93,8 @@ def _tool(step: ToolStep, say: Wording) -> Description:
         blocks += of_parts("", [step.result], say)
         summary += f" -> {step.result.text[:200]}"
     if step.seen and step.seen != step.result:
-        label = say("As the model saw it", "Como lo vio el modelo")
+        size = say.characters(len(step.seen.text))
+        label = say(f"As the model saw it, cut to {size}", f"Como lo vio el modelo, en {size}")
         blocks += of_parts(label, step.seen.content, say)
     return Description(say("tool", "herramienta"), summary, blocks, *_outcome(step, say))
 
@@ -134,4 +136,4 @@ def _decision(step: ApprovalStep, run: RunState, say: Wording) -> tuple[str, Ton
 
 
 def _signature(call: ToolCall) -> str:
-    return f"{call.name} {arguments(call, indent=None)}"
+    return f"{call.name} {call.malformed or json.dumps(call.arguments, ensure_ascii=False)}"

@@ -63,6 +63,8 @@ class Wording:
             self("output", "salida"): usage.output,
             self("from cache", "de caché"): usage.cache_read,
         }
+        if all(count is None for count in counts.values()):
+            return self.number(None)
         text = ", ".join(f"{name} {self.number(count)}" for name, count in counts.items())
         return text + (self(" (estimated)", " (estimado)") if usage.estimated else "")
 
