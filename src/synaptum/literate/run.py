@@ -62,7 +62,7 @@ def run(
             catalogue.settings.timeout,
             cancelled or threading.Event(),
         )
-        output = _portable(printed, catalogue, scratch)
+        output = portable(printed, catalogue, scratch)
         if problem:
             raise _failure(catalogue, key, scratch, problem, output)
         captured = {
@@ -109,7 +109,7 @@ def _environment(scratch: Path, file: str, observers: Sequence[Path]) -> dict[st
     }
 
 
-def _portable(printed: bytes, catalogue: Catalogue, scratch: Path) -> str:
+def portable(printed: bytes, catalogue: Catalogue, scratch: Path) -> str:
     """Replace what names this machine or this run, and nothing else."""
     text = as_displayed(printed)
     for path, short in (
@@ -126,7 +126,7 @@ def _failure(
     catalogue: Catalogue, key: str, scratch: Path, problem: str, output: str
 ) -> ExampleError:
     if note := _note(scratch / "failure"):
-        line, _, cause = _portable(note, catalogue, scratch).partition(" ")
+        line, _, cause = portable(note, catalogue, scratch).partition(" ")
         return ExampleError(catalogue.shown(key), cause[:1000], int(line))
     last_lines = "\n".join(line[:200] for line in output.split("\n")[-3:])
     return ExampleError(

@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import click
 from mkdocs.exceptions import PluginError
@@ -19,12 +20,28 @@ from synaptum.literate.parse import Example, read
 from synaptum.literate.run import Run, run_all
 from synaptum.literate.text import fenced, inline
 
-__all__ = ["Addition", "publish"]
+__all__ = ["Addition", "Published", "publish"]
 
 _log = logging.getLogger("mkdocs.plugins.literate")
 
 
-def publish(examples: str = "examples", *, additions: Sequence[Addition] = ()) -> None:
+class Published(NamedTuple):
+    """An example that has a page.
+
+    Attributes:
+        page: The path of its Markdown page in the site.
+        file: The path of its source in the site.
+        example: Its title, summary and source.
+        run: What it printed.
+    """
+
+    page: str
+    file: str
+    example: Example
+    run: Run
+
+
+def publish(examples: str = "examples", *, additions: Sequence[Addition] = ()) -> list[Published]:
     """Add a page for each example, an index and their navigation to the site being built.
 
     Call it from a mkdocs-gen-files script. Failing examples fail the build, and all are reported.
@@ -33,6 +50,9 @@ def publish(examples: str = "examples", *, additions: Sequence[Addition] = ()) -
     Args:
         examples: The folder of examples, relative to mkdocs.yml.
         additions: What each page shows besides the example.
+
+    Returns:
+        The examples that ran, in the order of the index, for other pages to link to.
     """
     config = FilesEditor.current().config
     project = Path(config.config_file_path).parent
@@ -43,7 +63,7 @@ def publish(examples: str = "examples", *, additions: Sequence[Addition] = ()) -
     except ExampleError as error:
         raise PluginError(str(error)) from None
     cache = project / ".cache" / "literate" / catalogue.root.name
-    failures = _write_pages(catalogue, keys, cache, additions)
+    published, failures = _write_pages(catalogue, keys, cache, additions)
     config.watch.append(str(catalogue.root))
     if config.nav:
         config.nav = navigation(catalogue, keys, config.nav)
@@ -52,12 +72,13 @@ def publish(examples: str = "examples", *, additions: Sequence[Addition] = ()) -
         if not _serving():
             raise PluginError(report)
         _log.error(report)
+    return published
 
 
 def _write_pages(
     catalogue: Catalogue, keys: list[str], cache: Path, additions: Sequence[Addition]
-) -> list[str]:
-    """Return a message for each example that failed."""
+) -> tuple[list[Published], list[str]]:
+    """Return the examples that ran, and a message for each that failed."""
     examples: dict[str, Example | None] = dict.fromkeys(keys)
     outcomes: dict[str, Run | ExampleError] = {}
     observers = [added.observer for added in additions if added.observer]
@@ -69,16 +90,19 @@ def _write_pages(
             outcomes[key] = error
     outcomes |= _run(catalogue, [key for key in keys if examples[key]], remembered, observers)
     additions = [*additions, _footer(catalogue, others=len(keys) - 1)]
+    published, failures = [], []
     for key, example in examples.items():
-        outcome = outcomes[key]
+        outcome, path = outcomes[key], catalogue.shown(page_of(key))
         if example and isinstance(outcome, Run):
             page = render(catalogue, example, outcome, additions)
+            published.append(Published(path, catalogue.shown(key), example, outcome))
         else:
             page = document([f"# ⚠ {inline(key)}", fenced(str(outcome), "text")])
-        _write(catalogue.shown(page_of(key)), page.encode())
+            failures.append(str(outcome))
+        _write(path, page.encode())
         _write(catalogue.shown(key), example.raw if example else b"")
     _write(catalogue.shown(INDEX), index(catalogue, examples).encode())
-    return [str(outcomes[key]) for key in keys if isinstance(outcomes[key], ExampleError)]
+    return published, failures
 
 
 def _run(
