@@ -12,6 +12,7 @@ nav:
       - guides/testing.md
       - guides/command-line.md
       - guides/writing-an-example.md
+  # The reference follows, made from the `__all__` of each public module.
 
 theme:
   name: material
@@ -49,6 +50,26 @@ plugins:
   - search
   - gen-files:
       scripts: [docs/generate.py]
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [src]
+          options:
+            # The source is read, never imported, so an integration needs no extra installed.
+            allow_inspection: false
+            docstring_section_style: list
+            docstring_options: { warn_missing_types: false }
+            filters: ["!^_"]
+            heading_level: 3
+            members_order: source
+            merge_init_into_class: true
+            separate_signature: true
+            show_root_full_path: false
+            show_root_heading: true
+            show_signature_annotations: true
+            show_source: false
+            signature_crossrefs: true
+            line_length: 88
 
 markdown_extensions:
   - admonition
@@ -64,6 +85,7 @@ markdown_extensions:
 
 exclude_docs: |
   /generate.py
+  /sitegen/
   __pycache__/
 
 watch:

@@ -30,7 +30,7 @@ def install(session: nox.Session, *groups: str) -> None:
 @nox.session
 def docs(session: nox.Session) -> None:
     """Run the examples and build the site in site/."""
-    install(session)
+    install(session, "docs")
     session.run("mkdocs", "build", "--strict", *session.posargs, env=NO_BANNERS)
     session.log(f"The site is in {Path('site').resolve()}. To read it, run:")
     session.log("    python -m http.server --bind 127.0.0.1 --directory site")
@@ -40,7 +40,7 @@ def docs(session: nox.Session) -> None:
 @nox.session
 def serve(session: nox.Session) -> None:
     """Serve the site, and rebuild it on every edit."""
-    install(session)
+    install(session, "docs")
     session.run("mkdocs", "serve", "--livereload", *session.posargs, env=NO_BANNERS)
 
 
@@ -52,9 +52,16 @@ def tests(session: nox.Session) -> None:
 
 
 @nox.session
+def browser(session: nox.Session) -> None:
+    """Build the site and use it in Chromium, which must be on the PATH."""
+    install(session, "browser", "docs", "test")
+    session.run("pytest", "tests/browser", *session.posargs)
+
+
+@nox.session
 def lint(session: nox.Session) -> None:
     """Check style, formatting, types and the direction of imports."""
-    install(session, "lint", "test")
+    install(session, "docs", "lint", "test")
     session.run("ruff", "check", ".")
     session.run("ruff", "format", "--check", ".")
     session.run("mypy")

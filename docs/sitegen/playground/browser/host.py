@@ -1,0 +1,106 @@
+"""Run a program in Pyodide as `python program.py` would.
+
+Pyodide's own event loop is the browser's, so `asyncio.run` can wait for it only where WebAssembly
+can suspend (JSPI). A worker is free to block, so programs get asyncio's ordinary loop instead. It
+works in every browser, and runs tasks in the same order as on a desktop.
+"""
+
+import asyncio
+import io
+import os
+import shutil
+import sys
+import time
+import traceback
+import types
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+# Imported now, while the reader is still editing.
+import pydantic.json_schema  # noqa: F401
+
+import synaptum.testing
+from synaptum.literate.catalogue import Catalogue
+from synaptum.literate.run import portable
+
+EXAMPLES = Path("/examples")
+SCRATCH = Path("/scratch")
+
+
+class Loop(asyncio.BaseEventLoop):
+    """With no sockets and no threads, there is nothing to wait for but the next timer."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._selector = self
+
+    def select(self, timeout: float | None) -> None:
+        if timeout is None:
+            raise RuntimeError("Every task is waiting for another, so this would never end.")
+        time.sleep(timeout)
+
+    def run_in_executor(self, executor: Any, func: Callable[..., Any], *args: Any) -> Any:  # type: ignore[override]
+        future = self.create_future()
+        try:
+            future.set_result(func(*args))
+        except Exception as error:
+            future.set_exception(error)
+        return future
+
+    def _process_events(self, events: None) -> None:
+        """There are no sockets to have any."""
+
+    def _write_to_self(self) -> None:
+        """There is no other thread to wake this one from."""
+
+
+def run(key: str, source: str) -> bool:
+    """Run `source` in place of the example `key`, and say whether it ended well."""
+    file = _move_in(key, source)
+    _use_the_ordinary_loop()
+    main = sys.modules["__main__"] = types.ModuleType("__main__")
+    main.__file__ = str(file)
+    try:
+        exec(compile(source, file, "exec"), vars(main))
+    except SystemExit as leaving:
+        if not isinstance(leaving.code, int | None):
+            print(leaving.code, file=sys.stderr)
+        return not leaving.code
+    except BaseException as error:
+        below_this_frame = error.__traceback__ and error.__traceback__.tb_next
+        traceback.print_exception(error.with_traceback(below_this_frame))
+        return False
+    finally:
+        sys.stdout.flush()
+        sys.stderr.flush()
+    return True
+
+
+def displayed(printed: Iterable[int]) -> str:
+    """The output as a page would publish it."""
+    return portable(bytes(printed), Catalogue.at(EXAMPLES), SCRATCH)
+
+
+def _move_in(key: str, source: str) -> Path:
+    """The wheel carries the examples, and so any helper or data file beside this one."""
+    shutil.move(Path(synaptum.__file__).with_name("_examples"), EXAMPLES)
+    file = EXAMPLES / key
+    file.write_text(source, encoding="utf-8")
+    for name in ("work", "home", "tmp"):
+        (SCRATCH / name).mkdir(parents=True)
+    os.environ.update(HOME=str(SCRATCH / "home"), TMPDIR=str(SCRATCH / "tmp"))
+    os.chdir(SCRATCH / "work")
+    sys.argv = [str(file)]
+    sys.path.insert(0, str(file.parent))
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(line_buffering=True)
+    return file
+
+
+def _use_the_ordinary_loop() -> None:
+    asyncio._set_running_loop(None)
+    asyncio.run = asyncio.runners.run
+    asyncio.new_event_loop = asyncio.events.new_event_loop = Loop
+    asyncio.set_event_loop = asyncio.events.set_event_loop = lambda loop: None

@@ -1,0 +1,74 @@
+"""The panel that runs an example in its page, or the line that says why it cannot."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Collection
+from dataclasses import asdict
+from html import escape
+from pathlib import Path
+
+from sitegen import files
+from sitegen.playground.runtime import HERE, Runtime, Unavailable, prepare
+from sitegen.words import WORDS, Panel, Words
+from synaptum.literate.catalogue import Catalogue
+from synaptum.literate.parse import Example
+from synaptum.literate.process import MAX_OUTPUT_BYTES
+from synaptum.literate.run import Run
+from synaptum.literate.site import Addition
+
+OBSERVER = HERE / "observer.py"
+_ASSETS = "assets/playground"
+
+
+def playground(project: Path, catalogue: Catalogue, cache: Path) -> Addition:
+    try:
+        runtime = prepare(project, cache)
+    except Unavailable as error:
+        # Not a warning, which --strict would turn into a failure.
+        files.log.info("Building without the Run button: %s.", error)
+        return Addition("command", lambda example, run: "", OBSERVER)
+    _publish(runtime)
+    packages = runtime.packages()
+
+    def render(example: Example, run: Run) -> str:
+        words = WORDS[catalogue.folder(example.key).language]
+        if need := lacking(run, packages, words):
+            return f"{words.cannot_run.format(need)}\n{{ .cannot-run data-search-exclude }}"
+        return _panel(example, words.panel)
+
+    return Addition("command", render, OBSERVER)
+
+
+def lacking(run: Run, packages: Collection[str], words: Words) -> str:
+    """The first thing that this run used and a browser with `packages` does not have, if any."""
+    for need, wording in words.needs.items():
+        if f"needs-{need}" in run.captured:
+            return wording
+    used = json.loads(run.captured.get("packages") or "[]")
+    return next((words.needs["package"].format(n) for n in used if n not in packages), "")
+
+
+def _publish(runtime: Runtime) -> None:
+    for file in [*runtime.files, *(HERE / "browser").glob("*.*")]:
+        files.write(f"{_ASSETS}/{file.name}", file.read_bytes())
+    settings = {"wheels": [wheel.name for wheel in runtime.wheels], "maxBytes": MAX_OUTPUT_BYTES}
+    files.write(f"{_ASSETS}/settings.json", json.dumps(settings))
+    files.config().extra_javascript.append(f"{_ASSETS}/panel.js")
+    files.config().extra_css.append(f"{_ASSETS}/panel.css")
+
+
+def _panel(example: Example, words: Panel) -> str:
+    """On one line, which Markdown leaves alone. The script shows it, once it can work."""
+    data = json.dumps({"key": example.key, "source": example.source, "words": asdict(words)})
+    return (
+        f'<div class="playground" data-example="{escape(data)}" data-search-exclude hidden>'
+        '<div class="playground-bar">'
+        f'<button type="button" class="playground-run">{words.run}</button>'
+        f'<button type="button" class="playground-edit" aria-expanded="false">{words.edit}</button>'
+        f'<button type="button" class="playground-reset" hidden>{words.reset}</button>'
+        f'<span class="playground-status" role="status">{words.idle}</span></div>'
+        f'<div class="playground-editor" hidden><p id="playground-keys">{words.keys}</p></div>'
+        f'<div class="playground-output" role="region" aria-label="{words.output}" tabindex="0" '
+        "hidden></div></div>"
+    )

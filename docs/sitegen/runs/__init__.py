@@ -1,0 +1,1 @@
+"""See the run: the journals that an example wrote, drawn on its page."""

@@ -1,0 +1,90 @@
+"""From an observer's notes to the few runs that are worth drawing. All of it is pure."""
+
+from __future__ import annotations
+
+import re
+import zlib
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+import msgspec
+
+from synaptum import RunState
+from synaptum.journal.fold import fold
+from synaptum.stores import Entry, Stored
+
+NOTES = "journals.jsonl"
+MOST = 4
+
+_decode = msgspec.json.Decoder(tuple[str, int, str, int]).decode
+_GENERATED_ID = re.compile(r"run-[0-9a-f]{16}")
+
+
+@dataclass(eq=False)
+class Journal:
+    run_id: str
+    entries: list[Entry] = field(default_factory=list)
+
+    @property
+    def name(self) -> str:
+        """Its id, less the part that differs at every build."""
+        return _GENERATED_ID.sub("run", self.run_id)
+
+    def continues_with(self, entry: Entry) -> bool:
+        last = self.entries[-1].checksum if self.entries else 0
+        return zlib.crc32(entry.body, last) == entry.checksum
+
+    def load(self) -> RunState:
+        records = Stored(self.entries, len(self.entries), (), owned=False).records(self.run_id)
+        state = fold(self.run_id, records)
+        # As it stood when it was last written, so that no approval expires in the cache.
+        return RunState(state, False, state.updated_at)
+
+
+def journals(notes: str) -> list[Journal]:
+    """The runs, in the order that they began.
+
+    Runs in different stores may share an id, and one run may pass through many processes, so an
+    entry is given to the journal whose checksum it continues.
+    """
+    found: list[Journal] = []
+    by_length: defaultdict[tuple[str, int], list[Journal]] = defaultdict(list)
+    for run_id, entry in dict.fromkeys(_entries(notes)):
+        candidates = by_length[run_id, entry.seq] if entry.seq else [Journal(run_id)]
+        if journal := next((j for j in reversed(candidates) if j.continues_with(entry)), None):
+            candidates.remove(journal)
+            journal.entries.append(entry)
+            by_length[run_id, entry.seq + 1].append(journal)
+            found += [] if entry.seq else [journal]
+    return found
+
+
+def choose(found: Sequence[Journal]) -> list[Journal]:
+    """All of a few runs. Of many, the first of each name, and then the longest of the rest."""
+    if len(found) <= MOST:
+        return list(found)
+    firsts = {journal.name: journal for journal in reversed(found)}
+    chosen = sorted(firsts.values(), key=found.index)[:MOST]
+    rest = [journal for journal in found if journal not in chosen]
+    if len(chosen) < MOST:
+        chosen.append(max(rest, key=lambda journal: len(journal.entries)))
+    return sorted(chosen, key=found.index)
+
+
+def titles(found: Sequence[Journal]) -> dict[Journal, str]:
+    """Runs of the same name are numbered."""
+    totals, seen = Counter(journal.name for journal in found), Counter[str]()
+    named = {}
+    for journal in found:
+        seen[name := journal.name] += 1
+        named[journal] = f"{name} ({seen[name]}/{totals[name]})" if totals[name] > 1 else name
+    return named
+
+
+def _entries(notes: str) -> Iterator[tuple[str, Entry]]:
+    for line in notes.split("\n"):
+        with suppress(msgspec.DecodeError):  # A killed process may leave half a line.
+            run_id, seq, body, checksum = _decode(line)
+            yield run_id, Entry(seq, body.encode(), checksum)

@@ -1,0 +1,106 @@
+"""The words that this site adds to an example's page, in each language."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from synaptum.literate.labels import Language
+
+
+@dataclass(frozen=True)
+class Panel:
+    """For the panel that runs an example. Its script gets them all."""
+
+    run: str
+    stop: str
+    edit: str
+    reset: str
+    editor: str
+    output: str
+    keys: str
+    idle: str
+    loading: str
+    running: str
+    finished: str
+    failed: str
+    stopped: str
+    flooded: str
+    broken: str
+
+
+@dataclass(frozen=True)
+class Words:
+    panel: Panel
+    cannot_run: str
+    needs: dict[str, str]
+    see_the_run: str
+    about_runs: str
+    some_runs: str
+    uses: str
+
+
+WORDS: dict[Language, Words] = {
+    "en": Words(
+        panel=Panel(
+            run="Run it here",
+            stop="Stop",
+            edit="Edit",
+            reset="Reset",
+            editor="The program",
+            output="What the program printed",
+            keys="Ctrl+Enter or ⌘+Enter runs it. Esc and then Tab leaves the editor.",
+            idle="It runs in your browser. The first run downloads Python.",
+            loading="Loading Python…",
+            running="Running…",
+            finished="Finished.",
+            failed="It ended with an error.",
+            stopped="Stopped.",
+            flooded="Stopped, because it printed too much.",
+            broken="This could not be loaded. Check the connection and try again.",
+        ),
+        cannot_run="This example cannot run in the page: it needs {}, which a browser lacks.",
+        needs={
+            "processes": "other processes",
+            "sockets": "network sockets",
+            "threads": "threads",
+            "package": "the package `{}`",
+        },
+        see_the_run="See the run",
+        about_runs="Drawn from the journal that the program wrote. Open a step to see what the "
+        "model saw, or what the tool returned.",
+        some_runs="The program made {made} runs. Here are {shown} of them.",
+        uses="In the reference:",
+    ),
+    "es": Words(
+        panel=Panel(
+            run="Ejecutar aquí",
+            stop="Detener",
+            edit="Editar",
+            reset="Restablecer",
+            editor="El programa",
+            output="Lo que ha impreso el programa",
+            keys="Ctrl+Intro o ⌘+Intro lo ejecuta. Para salir del editor, pulsa Esc y luego Tab.",
+            idle="Se ejecuta en tu navegador. La primera vez se descarga Python.",
+            loading="Cargando Python…",
+            running="En ejecución…",
+            finished="Ha terminado.",
+            failed="Ha terminado con un error.",
+            stopped="Detenido.",
+            flooded="Detenido porque imprimía demasiado.",
+            broken="No se ha podido cargar. Comprueba la conexión y vuelve a intentarlo.",
+        ),
+        cannot_run="Este ejemplo no se puede ejecutar en la página: necesita {}, algo que el "
+        "navegador no ofrece.",
+        needs={
+            "processes": "otros procesos",
+            "sockets": "sockets de red",
+            "threads": "hilos",
+            "package": "el paquete `{}`",
+        },
+        see_the_run="La ejecución, paso a paso",
+        about_runs="Esta vista procede del registro que escribió el programa. Abre un paso para "
+        "ver qué recibió el modelo o qué devolvió la herramienta.",
+        some_runs="El programa hizo {made} ejecuciones. Aquí se muestran {shown}.",
+        uses="En la referencia, en inglés:",
+    ),
+}
