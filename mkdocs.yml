@@ -64,6 +64,8 @@ plugins:
             members_order: source
             merge_init_into_class: true
             separate_signature: true
+            show_labels: false
+            show_overloads: false
             show_root_full_path: false
             show_root_heading: true
             show_signature_annotations: true
@@ -82,6 +84,7 @@ markdown_extensions:
       preserve_tabs: true
   - toc:
       permalink: true
+      toc_depth: 3
 
 exclude_docs: |
   /generate.py

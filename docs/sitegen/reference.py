@@ -10,9 +10,11 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
+import griffe
 from mkdocs.exceptions import PluginError
 
 from sitegen import files
+from sitegen.signatures import ancestry, complete
 from sitegen.usage import dotted_names
 from sitegen.words import WORDS
 from synaptum.literate.catalogue import Catalogue
@@ -74,7 +76,7 @@ class Reference:
     """A name that two modules export is described on the page of the first."""
 
     def __init__(self, source: Path) -> None:
-        self.modules = [_module(name) for name in (*PUBLIC, *_integrations(source))]
+        self.modules = _read([*PUBLIC, *_integrations(source)])
         self._names = {name.path: name for module in self.modules for name in module.names}
         self._described = {name.defined: name for name in reversed(self._names.values())}
         self._used_by = functools.cache(self._find_uses)
@@ -130,28 +132,41 @@ def _integrations(source: Path) -> list[str]:
     return sorted(f"synaptum.integrations.{p.stem}" for p in found if not p.name.startswith("_"))
 
 
-def _module(name: str) -> Module:
+def _read(names: Sequence[str]) -> list[Module]:
     # Through mkdocstrings, so that the source is parsed once for the two of us.
     plugin: Any = files.config().plugins["mkdocstrings"]
     handler = plugin.get_handler("python")
-    module = handler.collect(name, handler.get_options({}))
+    parsed = {name: handler.collect(name, handler.get_options({})) for name in names}
+    exports = {name: _exports(module) for name, module in parsed.items()}
+    modules = [
+        Module(
+            name,
+            _docstring(parsed[name]),
+            tuple(_name(f"{name}.{short}", member) for short, member in members.items()),
+        )
+        for name, members in exports.items()
+    ]
+    complete({member for members in exports.values() for member in members.values()})
+    return modules
+
+
+def _exports(module: griffe.Module) -> dict[str, griffe.Object]:
     if module.exports is None:
-        raise PluginError(f"{name} is public, but has no `__all__` to make its reference from.")
-    names = [_name(f"{name}.{export}", module[export]) for export in module.exports]
-    return Module(name, _docstring(module), tuple(names))
+        raise PluginError(f"{module.path} has no `__all__` to make its reference from. Add one.")
+    members = {str(name): module[str(name)] for name in module.exports}
+    return {name: each.final_target if each.is_alias else each for name, each in members.items()}
 
 
-def _name(path: str, member: Any) -> Name:
+def _name(path: str, member: griffe.Object) -> Name:
     classes, functions, types, errors = _GROUPS
     group = functions if member.is_function else types
-    if member.is_class:
-        bases = {str(base) for each in [member, *member.mro()] for base in each.bases}
-        group = errors if "Exception" in bases else classes
-    return Name(path, member.canonical_path, group, first_sentence(_docstring(member)))
+    if isinstance(member, griffe.Class):
+        group = errors if "Exception" in ancestry(member) else classes
+    return Name(path, member.path, group, first_sentence(_docstring(member)))
 
 
-def _docstring(member: Any) -> str:
-    return str(member.docstring.value) if member.docstring else ""
+def _docstring(member: griffe.Object) -> str:
+    return member.docstring.value if member.docstring else ""
 
 
 def _link(name: Name) -> str:

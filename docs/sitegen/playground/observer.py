@@ -4,18 +4,19 @@ import atexit
 import json
 import os
 import sys
-from types import FrameType
+import threading
+from traceback import walk_stack
 
 FOLDER = globals()["CAPTURED"]
 NEEDS = {
     **dict.fromkeys(("subprocess.Popen", "os.fork", "os.posix_spawn", "os.system"), "processes"),
     **dict.fromkeys(("socket.bind", "socket.connect", "socket.sendto"), "sockets"),
-    **dict.fromkeys(("_thread.start_new_thread", "_thread.start_joinable_thread"), "threads"),
 }
 # In a browser, these do their work on the one thread that there is.
 CAN_DO_WITHOUT_THREADS = ("asyncio", "synaptum")
 at_start = set(sys.modules)
 imported: list[str] = []
+start = threading.Thread.start
 
 
 def note(name: str, text: str = "") -> None:
@@ -23,25 +24,22 @@ def note(name: str, text: str = "") -> None:
         file.write(text)
 
 
-def caller(frame: FrameType | None) -> str:
-    """The package that asked for a thread."""
-    while frame:
-        package = str(frame.f_globals.get("__name__")).partition(".")[0]
-        if package not in ("threading", "concurrent"):
-            return package
-        frame = frame.f_back
-    return ""
+def noting_start(thread: threading.Thread) -> None:
+    """In place of an audit event, which not every Python raises for a thread."""
+    callers = (frame.f_globals.get("__name__") for frame, _ in walk_stack(sys._getframe(1)))
+    packages = (str(name).partition(".")[0] for name in callers)
+    asker = next((name for name in packages if name not in ("threading", "concurrent")), "")
+    if asker not in CAN_DO_WITHOUT_THREADS:
+        note("needs-threads")
+    start(thread)
 
 
 def hook(event: str, arguments: tuple[object, ...]) -> None:
     if event == "import":
         imported.append(str(arguments[0]))
-    elif need := NEEDS.get(event):
-        frame = sys._getframe(1)
-        spare_thread = need == "threads" and caller(frame) in CAN_DO_WITHOUT_THREADS
-        # On Windows, every event loop connects a pair of sockets to wake itself.
-        if not spare_thread and "socketpair" not in frame.f_code.co_name:
-            note(f"needs-{need}")
+    # On Windows, every event loop connects a pair of sockets to wake itself.
+    elif event in NEEDS and "socketpair" not in sys._getframe(1).f_code.co_name:
+        note(f"needs-{NEEDS[event]}")
 
 
 def note_packages() -> None:
@@ -55,4 +53,5 @@ def note_packages() -> None:
 # multiprocessing can start a process with no audit event, but this file then runs in that one.
 note("needs-processes" if os.path.exists(os.path.join(FOLDER, "started")) else "started")
 sys.addaudithook(hook)
+threading.Thread.start = noting_start  # type: ignore[assignment, method-assign]
 atexit.register(note_packages)

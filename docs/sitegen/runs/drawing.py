@@ -6,7 +6,7 @@ from html import escape
 from pathlib import Path
 
 from sitegen import files
-from sitegen.runs.journals import NOTES, choose, journals, titles
+from sitegen.runs.journals import NOTES, choose, journals, load, titles
 from sitegen.words import WORDS
 from synaptum.literate.catalogue import Catalogue
 from synaptum.literate.labels import Language
@@ -38,7 +38,7 @@ def section(run: Run, language: Language) -> str:
     some = words.some_runs.format(made=len(found), shown=len(chosen))
     blocks = [f"## {words.see_the_run}", words.about_runs, some if chosen != found else ""]
     for number, journal in enumerate(chosen, start=1):
-        state, title = journal.load(), named[journal]
+        state, title = load(journal, found), named[journal]
         view = html.fragment(
             state, anchor=f"run{number}", title=title, times=False, language=language
         )

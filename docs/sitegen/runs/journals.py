@@ -1,18 +1,18 @@
-"""From an observer's notes to the few runs that are worth drawing. All of it is pure."""
+"""From an observer's notes to the few runs that are worth drawing."""
 
 from __future__ import annotations
 
+import asyncio
 import re
 import zlib
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
 import msgspec
 
-from synaptum import RunState
-from synaptum.journal.fold import fold
+from synaptum import MemoryCheckpointer, RunState
 from synaptum.stores import Entry, Stored
 
 NOTES = "journals.jsonl"
@@ -36,11 +36,18 @@ class Journal:
         last = self.entries[-1].checksum if self.entries else 0
         return zlib.crc32(entry.body, last) == entry.checksum
 
-    def load(self) -> RunState:
-        records = Stored(self.entries, len(self.entries), (), owned=False).records(self.run_id)
-        state = fold(self.run_id, records)
-        # As it stood when it was last written, so that no approval expires in the cache.
-        return RunState(state, False, state.updated_at)
+
+class _Shelf(MemoryCheckpointer):
+    """Lets `load` read journals that are in no store any more."""
+
+    def __init__(self, found: Iterable[Journal]) -> None:
+        super().__init__()
+        self._entries = {journal.run_id: journal.entries for journal in found}
+
+    async def read(self, run_id: str) -> Stored:
+        if entries := self._entries.get(run_id):
+            return Stored(entries, len(entries), inbox=(), owned=False)
+        return await super().read(run_id)
 
 
 def journals(notes: str) -> list[Journal]:
@@ -61,12 +68,19 @@ def journals(notes: str) -> list[Journal]:
     return found
 
 
+def load(journal: Journal, found: Sequence[Journal]) -> RunState:
+    """A run with its children, which are the first of their ids to begin after it."""
+    later = found[found.index(journal) :]
+    return asyncio.run(_Shelf(reversed(later)).load(journal.run_id))
+
+
 def choose(found: Sequence[Journal]) -> list[Journal]:
     """All of a few runs. Of many, the first of each name, and then the longest of the rest."""
     if len(found) <= MOST:
         return list(found)
     firsts = {journal.name: journal for journal in reversed(found)}
-    chosen = sorted(firsts.values(), key=found.index)[:MOST]
+    # A child's id is its parent's and a step, and parents come first.
+    chosen = sorted(firsts.values(), key=lambda j: (j.run_id.count("/"), found.index(j)))[:MOST]
     rest = [journal for journal in found if journal not in chosen]
     if len(chosen) < MOST:
         chosen.append(max(rest, key=lambda journal: len(journal.entries)))

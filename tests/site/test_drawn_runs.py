@@ -1,0 +1,70 @@
+"""What a page draws of the runs that its example made."""
+
+import re
+
+from sitegen.runs.drawing import OBSERVER, section
+from sitegen.runs.journals import NOTES, choose, journals, load, titles
+
+AGENT = """
+    import asyncio, os, subprocess, sys
+    from synaptum import Agent, MemoryCheckpointer, Session, SqliteCheckpointer, tool
+    from synaptum.testing import FakeGateway, calls, says
+
+    @tool(idempotent=True)
+    async def look() -> str:
+        "Look."
+        return "<script>seen</script>\\n\\n# [a][b]"
+
+    def work(turns, run_id=None, store=None):
+        model = FakeGateway(*[calls("look")] * (turns - 1), says("Done."))
+        Agent("scout", tools=[look]).run_sync("Go.", session=Session(run_id, model, store))
+"""
+
+
+def test_a_run_is_whole_though_its_process_died_between_a_commit_and_its_note(observe):
+    program = """
+    store = SqliteCheckpointer("runs.db")
+    if sys.argv[1:]:
+        async def die_after_committing(claim, batch):
+            await SqliteCheckpointer.append.__wrapped__(store, claim, batch)
+            if batch.position > 3:
+                os._exit(9)
+            return ()
+        store.append = die_after_committing
+    else:
+        print(subprocess.run([sys.executable, __file__, "die"]).returncode)
+    work(3, "<i>r", store)
+    """
+    run = observe(OBSERVER, AGENT + program)
+    assert run.output == "9"
+    (journal,) = found = journals(run.captured[NOTES] + '\n["half a li')
+    assert (load(journal, found).answer, len(load(journal, found).steps)) == ("Done.", 6)
+    drawn = section(run, "es")
+    assert 'lang="es"' in drawn
+    assert "&lt;script&gt;seen" in drawn
+    assert not re.search("<script|<i>|^# ", drawn, re.MULTILINE)
+
+
+def test_of_many_runs_a_few_are_drawn_under_names_that_do_not_change(observe):
+    program = """
+    class Wrapper(MemoryCheckpointer):
+        async def append(self, claim, batch):
+            return await super().append(claim, batch)
+
+    for trial in range(30):
+        work(100 if trial == 6 else 1, "trial", Wrapper())
+    work(1)
+    """
+    run = observe(OBSERVER, AGENT + program)
+    found = journals(run.captured[NOTES])
+    assert {load(journal, found).answer for journal in found} == {"Done."}
+    names = [titles(found)[journal] for journal in choose(found)]
+    assert names == ["trial (1/30)", "trial (7/30)", "run"]
+    drawn = section(run, "en")
+    assert "The program made 31 runs. Here are 3 of them." in drawn
+    assert "100 turns" in drawn
+    assert found[-1].run_id not in drawn
+
+
+def test_a_program_with_no_run_has_no_section(observe):
+    assert section(observe(OBSERVER, "print(1)"), "en") == ""
