@@ -7,8 +7,8 @@ from synaptum.testing import FakeGateway, calls, says
 class Spy(FakeGateway):
     """A scripted gateway that keeps what it was asked."""
 
-    def __init__(self, *script, tools=()):
-        super().__init__(*script, tools=tools)
+    def __init__(self, *script, **options):
+        super().__init__(*script, **options)
         self.requests, self.contexts = [], []
 
     async def invoke_model(self, request, ctx):

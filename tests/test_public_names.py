@@ -6,10 +6,11 @@ import synaptum
 
 def test_the_root_namespace():
     assert " ".join(synaptum.__all__) == (
-        "Agent ApprovalStep BadAnswer ConfigurationError ContextOverflow DecisionError Delta "
+        "Agent ApprovalStep BadAnswer Compaction ConfigurationError ContextOverflow DecisionError "
+        "DelegateStep Delta "
         "Discard Document FinalStep Finish Gateway Happened Image JournalError LimitExceeded "
         "Limits LocalGateway MemoryCheckpointer Message ModelContext ModelStep NotHappened Pending "
-        "Phase ProviderError Reasoning ReasoningDelta Request Response Risk Role Run RunBusy "
+        "Phase Price ProviderError Reasoning ReasoningDelta Request Response Risk Role Run RunBusy "
         "RunCancelled RunNotFound RunState Sampling Session SqliteCheckpointer Status Suspended "
         "SynaptumError Text TextDelta Tool ToolCall ToolCallDelta ToolContext ToolDefinition "
         "ToolError ToolResult ToolStep UncertainEffect Usage cap_tool_output economy open_store "

@@ -2,6 +2,7 @@
 
 from synaptum.agent import Agent
 from synaptum.context.cap import cap_tool_output
+from synaptum.context.compaction import Compaction
 from synaptum.gateways.base import Gateway
 from synaptum.gateways.local import LocalGateway
 from synaptum.journal.run_state import RunState
@@ -42,6 +43,7 @@ from synaptum.values.messages import (
     ToolResult,
 )
 from synaptum.values.pending import Happened, NotHappened, Pending
+from synaptum.values.prices import Price
 from synaptum.values.requests import (
     Finish,
     ModelContext,
@@ -50,7 +52,15 @@ from synaptum.values.requests import (
     Sampling,
     ToolDefinition,
 )
-from synaptum.values.steps import ApprovalStep, FinalStep, ModelStep, Phase, Status, ToolStep
+from synaptum.values.steps import (
+    ApprovalStep,
+    DelegateStep,
+    FinalStep,
+    ModelStep,
+    Phase,
+    Status,
+    ToolStep,
+)
 from synaptum.values.usage import Usage
 from synaptum.values.verdicts import Risk
 
@@ -58,9 +68,11 @@ __all__ = [
     "Agent",
     "ApprovalStep",
     "BadAnswer",
+    "Compaction",
     "ConfigurationError",
     "ContextOverflow",
     "DecisionError",
+    "DelegateStep",
     "Delta",
     "Discard",
     "Document",
@@ -80,6 +92,7 @@ __all__ = [
     "NotHappened",
     "Pending",
     "Phase",
+    "Price",
     "ProviderError",
     "Reasoning",
     "ReasoningDelta",

@@ -12,6 +12,7 @@ from datetime import timedelta
 
 from synaptum.values.errors import ConfigurationError
 from synaptum.values.limits import require_number
+from synaptum.values.prices import Amount, Prices, as_money
 from synaptum.values.verdicts import Ask, Budget, Deny, Proposal, Risk, Rule, Stop
 
 __all__ = ["Ask", "Deny", "Proposal", "Stop", "budget", "require_approval"]
@@ -43,11 +44,23 @@ def require_approval(
     return rule
 
 
-def budget(tokens: int) -> Budget:
-    """End a run with `LimitExceeded` once it has spent this many tokens, in and out.
+def budget(
+    tokens: int | None = None, *, money: Amount | None = None, prices: Prices = None
+) -> Budget:
+    """End a run with `LimitExceeded` once it has spent this much.
 
-    It is counted from the journal, over all of a run's tasks and restarts, and checked before each
-    model turn, so the last turn may go over. Where a provider reports no usage, an estimate counts.
+    It is counted from the journal, over all of a run's tasks, restarts and sub-agents, and checked
+    before each model turn, so the last turn may go over. Where a provider reports no usage, an
+    estimate counts.
+
+    Args:
+        tokens: Input and output tokens together.
+        money: An amount in the currency of `prices`.
+        prices: A `Price`, or one for each model's name. By default, those that the `prices`
+            extra knows, in US dollars. A model whose price is unknown is not called.
     """
-    require_number("tokens", tokens, least=0)
-    return Budget(tokens)
+    if tokens is None and money is None:
+        raise ConfigurationError("A budget needs a size: budget(tokens=...) or budget(money=...).")
+    if tokens is not None:
+        require_number("tokens", tokens, least=0)
+    return Budget(tokens, None if money is None else as_money("money", money), prices)

@@ -6,6 +6,7 @@ import secrets
 from typing import Any
 
 from synaptum.gateways.base import Gateway
+from synaptum.journal.tree import root_id
 from synaptum.stores.base import Checkpointer
 from synaptum.stores.memory import MemoryCheckpointer
 from synaptum.values.errors import ConfigurationError
@@ -55,6 +56,11 @@ class Session:
 
 
 def checked_run_id(run_id: object) -> str:
+    if isinstance(run_id, str) and root_id(run_id) != run_id:
+        raise ConfigurationError(
+            f"{run_id!r} is the id of a sub-agent's run, which only goes with its parent's. "
+            f"Use {root_id(run_id)!r}."
+        )
     is_text = isinstance(run_id, str) and run_id.strip() and run_id.isprintable()
     if is_text and len(str(run_id)) <= _LONGEST_ID:
         return str(run_id)

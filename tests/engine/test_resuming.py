@@ -1,4 +1,6 @@
 import asyncio
+import subprocess
+import sys
 
 import pytest
 
@@ -155,3 +157,37 @@ async def test_a_follow_up_is_refused_while_a_task_is_unfinished(store):
     with pytest.raises(ConfigurationError, match="has not finished 'pay'"):
         await agent.run("more", session=session, follow_up=True)
     assert (await store.load("r")).status is Status.WAITING
+
+
+LEFT_AT_THE_END = """
+import asyncio, sys
+from synaptum import *
+from synaptum.testing import *
+
+class Slow(FakeGateway):
+    async def stream_model(self, request, ctx):
+        try:
+            yield TextDelta("a")
+        finally:
+            await asyncio.sleep(0.001)
+
+kept, store = [], SqliteCheckpointer(sys.argv[1])
+
+async def main(run_id):
+    run = Agent("a").stream("go", session=Session(run_id, Slow(), store))
+    if run_id == "kept":
+        kept.append(run)
+    async for event in run:
+        if isinstance(event, TextDelta):
+            break
+
+for run_id in ("kept", "dropped"):
+    asyncio.run(main(run_id))
+    print(asyncio.run(store.load(run_id)).status)
+"""
+
+
+def test_a_stream_that_is_left_when_its_loop_ends_is_released_quietly(tmp_path):
+    command = [sys.executable, "-c", LEFT_AT_THE_END, str(tmp_path / "s.db")]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=60)
+    assert (done.stdout.split(), done.stderr) == (["resumable", "resumable"], "")

@@ -88,7 +88,7 @@ async def test_a_foreign_or_newer_file_is_refused_and_left_alone(tmp_path):
         with pytest.raises(JournalError, match=complaint):
             await pay(SqliteCheckpointer(file))
         assert file.read_bytes() == before
-    with pytest.raises(JournalError, match="cannot be opened"):
+    with pytest.raises(ConfigurationError, match="is a folder"):
         await pay(SqliteCheckpointer(tmp_path))
 
 

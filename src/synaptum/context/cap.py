@@ -26,20 +26,40 @@ def cap_tool_output(result: ToolResult, max_chars: int | None = 16_000) -> ToolR
     return apply_cut(result, plan_cut(len(result.text), max_chars))
 
 
-def plan_cut(total: int, max_chars: int | None) -> Cut | None:
+def plan_cut(total: int, max_chars: int | None, step_id: str | None = None) -> Cut | None:
+    """With a `step_id`, the notice says how to recall what is left out."""
     if max_chars is None or total <= max_chars:
         return None
+    # The offsets are not known until the notice's length is, so it is given room for the longest.
+    notice = _recall_notice(step_id, total, total, total) if step_id else _notice(total, max_chars)
+    if len(notice) > max_chars:
+        notice, step_id = "…", None
+    kept = max_chars - len(notice)
+    head, tail = kept // 2, kept - kept // 2
+    if step_id:
+        notice = _recall_notice(step_id, head, total - tail, total)[:-1].ljust(len(notice) - 1)
+        notice += "\n"
+    return Cut(head, notice, tail)
+
+
+def _notice(total: int, max_chars: int) -> str:
     less, of = number(total - max_chars), number(total)
-    notice = say(
+    return say(
         f"\n[… trimmed by {less} of {of} characters. "
         "Ask for a specific range if you need what is missing …]\n",
         f"\n[… recortado: {less} de {of} caracteres. "
         "Pide un rango concreto si necesitas lo que falta …]\n",
     )
-    if len(notice) > max_chars:
-        notice = "…"
-    kept = max_chars - len(notice)
-    return Cut(kept // 2, notice, kept - kept // 2)
+
+
+def _recall_notice(step_id: str, start: int, end: int, total: int) -> str:
+    call = f'recall(step="{step_id}", start={start})'
+    return say(
+        f"\n[… characters {start} to {end} of {total} are left out. "
+        f"Read them with {call}, or give it a search …]\n",
+        f"\n[… faltan los caracteres del {start} al {end}, de {total}. "
+        f"Léelos con {call} o pásale search …]\n",
+    )
 
 
 def apply_cut(result: ToolResult, cut: Cut | None) -> ToolResult:

@@ -5,19 +5,18 @@ from __future__ import annotations
 import time
 from typing import TypeVar, cast
 
+from synaptum.engine.outcomes import settled
 from synaptum.journal import views
 from synaptum.journal.codec import decode, encode
 from synaptum.journal.records import (
     ApprovalDecided,
     CancelRequested,
     Decision,
-    EffectSettled,
     inbox_key,
 )
 from synaptum.journal.run_state import RunState
 from synaptum.journal.state import Call
 from synaptum.stores.base import Checkpointer
-from synaptum.tools.results import to_content
 from synaptum.values.errors import ConfigurationError, DecisionError
 from synaptum.values.pending import Happened, NotHappened
 from synaptum.values.steps import Status
@@ -75,9 +74,8 @@ async def settle(
         raise ConfigurationError(f"outcome is {outcome!r}. Give Happened(result) or NotHappened().")
     run = await store.load(run_id)
     call = _call(run, step_id)
-    content = to_content(outcome.result) if isinstance(outcome, Happened) else None
-    mine = EffectSettled(call.number, call.attempts, by, content, reason, at=time.time())
-    is_open = any(each.kind == "effect" and each.step_id == step_id for each in run.pending)
+    mine = settled(call, outcome, by, reason)
+    is_open = ("effect", run_id, step_id) in [(p.kind, p.run_id, p.step_id) for p in run.pending]
     first = call.settlement
     if is_open and attempt in (None, call.attempts):
         first = await _post(store, run_id, mine)
@@ -87,9 +85,9 @@ async def settle(
             f"{': the tool is still running' if call.unknown and not is_open else ''}. "
             f"{_what_waits(run)}"
         )
-    if first.content != content:
+    if (first.content, first.is_error) != (mine.content, mine.is_error):
         said = "did not happen" if first.content is None else "happened"
-        other = ", with another result" if first.content and content else ""
+        other = ", with another result" if first.content and mine.content else ""
         raise DecisionError(
             f"{first.by} has already settled that step {step_id} of run {run_id!r} {said}{other}. "
             "The first decision stands."
@@ -97,7 +95,7 @@ async def settle(
 
 
 async def cancel(store: Checkpointer, run_id: str, *, by: str, reason: str | None = None) -> None:
-    """End a run's current task. A call in flight finishes, and no other starts.
+    """End a run's current task, and its sub-agents'. A call in flight finishes; no other starts.
 
     An unknown effect stays pending until it is settled. Cancelling again does nothing.
 
@@ -106,11 +104,20 @@ async def cancel(store: Checkpointer, run_id: str, *, by: str, reason: str | Non
     """
     _require_signature(by, reason)
     run = await store.load(run_id)
-    if run._state.task.cancel:
-        return
-    request = CancelRequested(len(run._state.tasks) - 1, by, reason, at=time.time())
-    if run.status is Status.FINISHED or await _post(store, run_id, request) is None:
+    if run.status is Status.FINISHED or not await _cancel_tree(store, run, by, reason):
         raise DecisionError(f"Run {run_id!r} has finished, so there is nothing to cancel.")
+
+
+async def _cancel_tree(store: Checkpointer, run: RunState, by: str, reason: str | None) -> bool:
+    request = CancelRequested(len(run._state.tasks) - 1, by, reason, at=time.time())
+    if not run._state.task.cancel and await _post(store, run.run_id, request) is None:
+        return False
+    # Read again: a child that is created after this reading finds its parent's inbox by itself.
+    run = await store.load(run.run_id)
+    for call in run._state.calls:
+        if call.result is None and call.id in run.children:
+            await _cancel_tree(store, run.children[call.id], by, reason)
+    return True
 
 
 async def _decide(
@@ -151,15 +158,17 @@ async def _post(
 
 
 def _call(run: RunState, step_id: str) -> Call:
-    for task in reversed(run._state.tasks):
-        for step in reversed(task.steps):
-            if isinstance(step, Call) and step.id == step_id:
-                return step
+    if call := run._state.find_call(step_id):
+        return call
     raise DecisionError(f"Run {run.run_id!r} has no tool step {step_id!r}. {_what_waits(run)}")
 
 
 def _what_waits(run: RunState) -> str:
-    waiting = ", ".join(f"{each.step_id} ({each.kind}, {each.tool})" for each in run.pending)
+    waiting = ", ".join(
+        f"{each.step_id} ({each.kind}, {each.tool})"
+        + (f" of run {each.run_id!r}" if each.run_id != run.run_id else "")
+        for each in run.pending
+    )
     return f"Pending there: {waiting}." if waiting else "Nothing is pending there."
 
 

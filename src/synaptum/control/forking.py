@@ -6,10 +6,12 @@ import secrets
 import time
 from collections.abc import Iterator, Sequence
 
-from synaptum.control.transfer import create
+from synaptum.control.transfer import create_tree, read_tree
 from synaptum.journal import records as r
+from synaptum.journal.codec import seal
 from synaptum.journal.fold import fold
 from synaptum.journal.state import Call
+from synaptum.session import checked_run_id
 from synaptum.stores.base import Checkpointer
 from synaptum.values.errors import ConfigurationError
 
@@ -22,16 +24,17 @@ async def fork(store: Checkpointer, run_id: str, new_run_id: str, *, before: str
     The fork has idempotency keys of its own and no unused approval. So whatever came from `before`
     on is asked, approved and done again, effects included.
     """
+    checked_run_id(run_id)
     records = (await store.read(run_id)).records(run_id)
     state = fold(run_id, records)
-    steps = [step for task in state.tasks for step in task.steps]
+    steps = state.steps
     start = next((step for step in steps if step.id == before), None)
     if start is None:
         span = f"{steps[0].id} to {steps[-1].id}" if steps else "none yet"
         raise ConfigurationError(
             f"Run {run_id!r} has no model or tool step {before!r}. Its steps are {span}."
         )
-    for step in steps[: steps.index(start)]:
+    for step in steps[: start.number]:
         if isinstance(step, Call) and step.result is None:
             raise ConfigurationError(
                 f"Step {step.id} of run {run_id!r} has no result yet, so a fork after it could "
@@ -39,7 +42,13 @@ async def fork(store: Checkpointer, run_id: str, new_run_id: str, *, before: str
             )
     first = r.RunStarted(r.FORMAT, state.agent, secrets.token_hex(16), run_id, at=time.time())
     task = next(index for index, each in enumerate(state.tasks) if start in each.steps)
-    await create(store, new_run_id, [first, *_past(records[1:], task, start.number)])
+    past = [first, *_past(records[1:], task, start.number)]
+    children = {
+        path: entries
+        for path, entries in (await read_tree(store, run_id)).items()
+        if path and int(path[1:].partition("-")[0]) < start.number
+    }
+    await create_tree(store, new_run_id, {"": seal(past), **children})
 
 
 def _past(records: Sequence[r.AnyRecord], task: int, number: int) -> Iterator[r.AnyRecord]:

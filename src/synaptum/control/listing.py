@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import logging
+from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
 from synaptum.agent import Agent
 from synaptum.blueprint import blueprint
+from synaptum.engine.job import Blueprint
 from synaptum.engine.opening import agent_changes
 from synaptum.journal.codec import decode
 from synaptum.journal.records import RunStarted
 from synaptum.journal.run_state import RunState
+from synaptum.journal.tree import root_id
 from synaptum.stores.base import CLOSED, Checkpointer, Head
 from synaptum.values.errors import JournalError, RunNotFound
 from synaptum.values.pending import Pending
@@ -37,7 +40,7 @@ async def runs(store: Checkpointer, *, status: Status | None = None) -> list[Run
     # A store knows how a run stood at its last write. A crash or a decision may have come since.
     candidates = {*_OPEN, Status.FAILED, *(CLOSED if status is None else [status])}
     found = []
-    for head in await store.heads(candidates):
+    for head in await _roots(store, candidates):
         now = await _status(store, head)
         if status in (None, now):
             updated_at = datetime.fromtimestamp(head.updated_at, UTC)
@@ -48,7 +51,7 @@ async def runs(store: Checkpointer, *, status: Status | None = None) -> list[Run
 async def pending(store: Checkpointer) -> list[Pending]:
     """Every approval and unknown effect that waits for a person, oldest first."""
     found: list[Pending] = []
-    for head in await store.heads(_OPEN):
+    for head in await _roots(store, _OPEN):
         if run := await _load(store, head):
             found += run.pending
     return sorted(found, key=lambda each: each.since)
@@ -60,11 +63,25 @@ async def unresumable(agent: Agent[Any], store: Checkpointer) -> dict[str, list[
     Call it before a deploy. An agent that names no model is not checked for a change of model.
     """
     wanted, found = blueprint(agent), {}
-    for head in await store.heads((*_OPEN, Status.FAILED)):
+    for head in await _roots(store, (*_OPEN, Status.FAILED)):
         run = await _load(store, head) if _agent(head) == agent.name else None
-        if run and run.status not in CLOSED and (changes := agent_changes(run._state, wanted)):
+        if run and run.status not in CLOSED and (changes := _changes(run, wanted)):
             found[run.run_id] = changes
     return found
+
+
+def _changes(run: RunState, agent: Blueprint) -> list[str]:
+    changes = agent_changes(run._state, agent)
+    for call in run._state.calls:
+        child, make = run.children.get(call.id), agent.delegates.get(call.call.name)
+        if child and make and child.status not in CLOSED:
+            changes += [f"{child.agent}: {change}" for change in _changes(child, make())]
+    return changes
+
+
+async def _roots(store: Checkpointer, statuses: Collection[Status]) -> list[Head]:
+    """A sub-agent's run is part of its parent's."""
+    return [head for head in await store.heads(statuses) if root_id(head.run_id) == head.run_id]
 
 
 async def _status(store: Checkpointer, head: Head) -> Status:

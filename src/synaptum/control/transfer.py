@@ -1,45 +1,28 @@
-"""Whole runs: out of a store as JSON Lines, into one, and gone."""
+"""Whole runs, with their sub-agents': out of a store as JSON Lines, into one, and gone."""
 
 from __future__ import annotations
 
-import time
-from collections.abc import Sequence
-from typing import Literal
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 
-import msgspec
-
+from synaptum.control.export_format import read_export, write_export
 from synaptum.engine.owner import Owner
 from synaptum.journal import views
 from synaptum.journal.codec import Entry, seal, unseal
 from synaptum.journal.fold import fold
-from synaptum.journal.records import FORMAT, Record
+from synaptum.journal.tree import root_id
 from synaptum.session import checked_run_id
 from synaptum.stores.base import Batch, Checkpointer
-from synaptum.values.errors import ConfigurationError, JournalError
+from synaptum.values.errors import ConfigurationError, JournalError, RunNotFound
 from synaptum.values.steps import Status
 
-
-class _Header(msgspec.Struct):
-    synaptum: Literal["run"]
-    format: int
-    run_id: str
-    records: int
-
-
-class _Line(msgspec.Struct):
-    seq: int
-    checksum: int
-    record: msgspec.Raw
+Tree = Mapping[str, Sequence[Entry]]
+"""Journals by what their ids add to the root's, so the root is under the empty string."""
 
 
 async def export_run(store: Checkpointer, run_id: str) -> bytes:
-    """A run as UTF-8 JSON Lines: a header, then each record, with its unread decisions last."""
-    stored = await store.read(run_id)
-    unread = stored.records(run_id)[stored.length :]
-    entries = [*stored.entries, *seal(unread, stored.length, stored.entries[-1].checksum)]
-    header = _Header("run", FORMAT, run_id, len(entries))
-    lines = [_Line(seq, checksum, msgspec.Raw(body)) for seq, body, checksum in entries]
-    return msgspec.json.Encoder().encode_lines([header, *lines])
+    """A run as UTF-8 JSON Lines: a header and the records, then the same for each sub-agent."""
+    return write_export(run_id, await read_tree(store, checked_run_id(run_id)))
 
 
 async def import_run(store: Checkpointer, data: bytes | str, *, run_id: str | None = None) -> str:
@@ -47,77 +30,75 @@ async def import_run(store: Checkpointer, data: bytes | str, *, run_id: str | No
 
     It is the same run, with the same idempotency keys and approvals, so resume only one copy.
     """
-    header, entries = _parse(data)
-    run_id = header.run_id if run_id is None else run_id
-    await _create(store, run_id, unseal(header.run_id, entries, header.records), entries)
+    own_id, tree = read_export(data)
+    run_id = own_id if run_id is None else run_id
+    await create_tree(store, run_id, tree)
     return run_id
 
 
 async def delete(store: Checkpointer, run_id: str) -> None:
-    """Remove a run for good, even a damaged one. Raises `RunBusy` if it is running."""
+    """Remove a run and its sub-agents' for good, even if damaged. Raises `RunBusy` if running."""
     await store.read(run_id)
+    if root_id(run_id) != run_id:
+        with suppress(RunNotFound):  # Only a child that has lost its parent goes alone.
+            if run_id[len(root_id(run_id)) :] in await read_tree(store, root_id(run_id)):
+                checked_run_id(run_id)
     owner = await Owner.take(store, run_id)
     try:
+        children = await _descendants(store, run_id)
+        # The root goes first. Left behind without a child, it would start that child again.
         await store.remove(owner.claim)
     finally:
         await owner.release()
+    for child in children:
+        await store.remove(await store.claim(child))
 
 
-async def create(store: Checkpointer, run_id: str, records: Sequence[Record]) -> None:
-    await _create(store, run_id, records, seal(records))
+async def read_tree(store: Checkpointer, run_id: str, path: str = "") -> Tree:
+    """Checked journals, each with its unread decisions as its last records."""
+    stored = await store.read(run_id + path)
+    records = stored.records(run_id + path)
+    unread = seal(records[stored.length :], stored.length, stored.entries[-1].checksum)
+    tree: dict[str, Sequence[Entry]] = {path: [*stored.entries, *unread]}
+    for child in fold(run_id + path, records).child_ids().values():
+        with suppress(RunNotFound):
+            tree |= await read_tree(store, run_id, child[len(run_id) :])
+    return tree
 
 
-async def _create(
-    store: Checkpointer, run_id: str, records: Sequence[Record], entries: Sequence[Entry]
-) -> None:
-    state = fold(checked_run_id(run_id), records)
-    if not state.tasks:
-        raise JournalError(f"Run {run_id!r} has no task, so it is not a whole run.")
-    # Listings read a run that is stored as waiting in full, which is right for any open one.
-    status = views.status(state, False, time.time()) if state.task.end else Status.WAITING
-    claim = await store.claim(run_id)
+async def create_tree(store: Checkpointer, run_id: str, tree: Tree) -> None:
+    checked_run_id(run_id)
+    batches = {path: _batch(run_id + path, entries) for path, entries in tree.items()}
+    root = await store.claim(run_id)
     try:
-        if claim.length:
+        if root.length:
             raise ConfigurationError(
                 f"{store.location} already has a run {run_id!r}, which was left as it is. "
                 "Choose another id, or delete that run first."
             )
-        await store.append(claim, Batch(0, entries, status))
+        for path in filter(None, batches):
+            claim = await store.claim(run_id + path)
+            if claim.length:  # With no root, it is what an interrupted copy left behind.
+                await store.remove(claim)
+                claim = await store.claim(run_id + path)
+            await store.append(claim, batches[path])
+        # Last, so that the run is whole from the moment it can be seen.
+        await store.append(root, batches[""])
     finally:
-        await store.release(claim)
+        await store.release(root)
 
 
-def _parse(data: bytes | str) -> tuple[_Header, list[Entry]]:
-    # Split as bytes: `str.splitlines` would also cut at U+2028 inside a record.
-    lines = [(n, line) for n, line in enumerate(_utf8(data).splitlines(), 1) if line.strip()]
+def _batch(run_id: str, entries: Sequence[Entry]) -> Batch:
+    state = fold(run_id, unseal(run_id, entries, len(entries)))
+    if not state.tasks:
+        raise JournalError(f"Run {run_id!r} has no task, so it is not a whole run.")
+    # Listings read a run that is stored as waiting in full, which is right for any open one.
+    return Batch(0, entries, views.status(state, False, ()) if state.task.end else Status.WAITING)
+
+
+async def _descendants(store: Checkpointer, run_id: str) -> list[str]:
     try:
-        header = msgspec.json.decode(lines[0][1] if lines else b"", type=_Header)
-    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
-        raise JournalError(
-            "This is not an exported run: its first line is not the header that "
-            "`synaptum export` and export_run write."
-        ) from error
-    if header.format > FORMAT:
-        raise JournalError(
-            f"This export is in format {header.format}, and this Synaptum reads up to {FORMAT}. "
-            "Upgrade Synaptum to import it."
-        )
-    return header, [_entry(number, line) for number, line in lines[1:]]
-
-
-def _entry(number: int, text: bytes) -> Entry:
-    try:
-        line = msgspec.json.decode(text, type=_Line)
-    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
-        raise JournalError(
-            f"Line {number} of the export is cut or edited ({error}). Export the run again."
-        ) from error
-    return Entry(line.seq, bytes(line.record), line.checksum)
-
-
-def _utf8(data: bytes | str) -> bytes:
-    """Windows editors add a byte order mark, and PowerShell's `>` writes UTF-16."""
-    if isinstance(data, bytes) and data.startswith((b"\xff\xfe", b"\xfe\xff")):
-        data = data.decode("utf-16", "replace")
-    encoded = data.encode("utf-8", "replace") if isinstance(data, str) else data
-    return encoded.removeprefix(b"\xef\xbb\xbf")
+        return [run_id + path for path in await read_tree(store, run_id) if path]
+    except JournalError:  # A damaged journal cannot name its children, but their ids do.
+        ids = [head.run_id for head in await store.heads(list(Status))]
+        return [id for id in ids if id.startswith(run_id + "/") and root_id(id) == root_id(run_id)]

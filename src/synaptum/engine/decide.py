@@ -21,6 +21,8 @@ class Action(Enum):
     WAIT = auto()
     """Suspend until an approval is decided."""
     RUN_TOOLS = auto()
+    DELEGATE = auto()
+    """Run children, or wind them up."""
     CONCLUDE = auto()
     """Accept a reply as the answer, or send it back."""
     ASK_MODEL = auto()
@@ -33,7 +35,7 @@ def decide(
 
     Args:
         cleared: The step numbers of the calls that have passed the gate.
-        overlapping: The names of the tools that may run side by side.
+        overlapping: The names of the tools and delegates that may run side by side.
     """
     task, turn = state.task, state.task.turn
     calls = [call for call in state.calls if call.result is None]
@@ -42,8 +44,9 @@ def decide(
         if call.unknown or call.happened:
             return (Action.RECOVER if call.unknown else Action.DELIVER), [call]
     if task.cancel:
-        return Action.CANCEL, calls
-    reply = turn.response if turn and not turn.corrected else None
+        children = [call for call in calls if call.kind == "child" and call.in_flight]
+        return (Action.DELEGATE, children) if children else (Action.CANCEL, calls)
+    reply = turn.response if turn and not (turn.corrected or turn.summary) else None
     if reply and (reply.finish is Finish.REFUSAL or not (calls or reply.message.calls)):
         return Action.CONCLUDE, []
     if not calls:
@@ -52,5 +55,11 @@ def decide(
         return Action.GATE, ungated
     if calls[0].awaits_approval:
         return Action.WAIT, [call for call in calls if call.awaits_approval]
-    together = takewhile(lambda c: c.number in cleared and c.call.name in overlapping, calls)
-    return Action.RUN_TOOLS, list(together) or calls[:1]
+    is_child = calls[0].kind == "child"
+
+    def may_join(call: Call) -> bool:
+        is_alike = (call.kind == "child") == is_child
+        return is_alike and call.number in cleared and call.call.name in overlapping
+
+    together = list(takewhile(may_join, calls)) or calls[:1]
+    return (Action.DELEGATE if is_child else Action.RUN_TOOLS), together

@@ -2,24 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
-from contextlib import aclosing, suppress
-from typing import Any
+from collections.abc import AsyncGenerator, Awaitable, Callable
+from contextlib import suppress
+from types import AsyncGeneratorType
 
-from synaptum.engine import effects, ending, gate, model, waiting
+from synaptum.engine import delegation, effects, ending, gate, model, waiting, watching
+from synaptum.engine.closing import closing
 from synaptum.engine.decide import Action, decide
-from synaptum.engine.job import Blueprint, Event, Job, Order
-from synaptum.engine.opening import open_task
+from synaptum.engine.job import Blueprint, Event, Job, Order, Shared
+from synaptum.engine.opening import find_task, resume_task, start_task
 from synaptum.engine.owner import Owner
-from synaptum.gateways.base import Gateway
-from synaptum.journal import views
-from synaptum.journal.records import TaskFailed, TaskFinished
-from synaptum.journal.state import Call, Task, Turn
-from synaptum.stores.base import Checkpointer
-from synaptum.values.errors import JournalError, RunBusy, Suspended
-from synaptum.values.steps import Phase, Status
+from synaptum.engine.reporting import completed_steps, final_step
+from synaptum.journal.records import TaskFailed
+from synaptum.journal.state import Call, Task
+from synaptum.values.errors import JournalError, RunBusy, RunCancelled, Suspended
+from synaptum.values.steps import Status
 from synaptum.values.text import describe_error
-from synaptum.values.verdicts import Risk
 
 Performer = Callable[[Job, list[Call]], AsyncGenerator[Event] | Awaitable[None]]
 
@@ -27,6 +25,7 @@ _PERFORMERS: dict[Action, Performer] = {
     Action.ASK_MODEL: model.ask_model,
     Action.GATE: gate.gate,
     Action.RUN_TOOLS: effects.run_tools,
+    Action.DELEGATE: delegation.delegate,
     Action.WAIT: waiting.wait,
     Action.RECOVER: waiting.recover,
     Action.DELIVER: waiting.deliver,
@@ -36,86 +35,79 @@ _PERFORMERS: dict[Action, Performer] = {
 
 
 async def drive(
-    agent: Blueprint, order: Order, run_id: str, store: Checkpointer, gateway: Gateway, deps: Any
+    agent: Blueprint, order: Order, shared: Shared, parent: Job | None = None
 ) -> AsyncGenerator[Event]:
     """Own a run for as long as it is iterated."""
-    owner = await Owner.take(store, run_id)
+    owner = await Owner.take(shared.store, order.run_id)
     try:
-        await owner.load()
-        job = Job(agent=agent, owner=owner, gateway=gateway, deps=deps, streaming=order.streaming)
-        task = await open_task(job, order)
-        if task.end is not None:
-            await _leave_as_found(job)
-        async with aclosing(_work(job, task)) as events:
-            async for event in events:
-                owner.park()
-                yield event
-                owner.unpark()
+        state = shared.states[order.run_id] = await owner.load()
+        job = Job(
+            agent=agent,
+            owner=owner,
+            state=state,
+            shared=shared,
+            parent=parent,
+            gateway=shared.gateway,
+        )
+        owner.work = _work(job, await _open(job, order))
+        async for event in owner.work:
+            owner.park()
+            yield event
+            owner.unpark()
     finally:
-        await owner.release()
+        await owner.leave()
+
+
+async def _open(job: Job, order: Order) -> Task:
+    if task := find_task(job.state, order):
+        await resume_task(job, task)
+        return task
+    if job.state.tasks and job.state.task.cancel and order.content is not None:
+        # A task that was cancelled while nobody ran it has yet to be wound up.
+        job.following_up = True
+        with suppress(RunCancelled):
+            async for _ in _work(job, job.state.task):
+                pass
+        job.following_up = False
+    return await start_task(job, order)
 
 
 async def _work(job: Job, task: Task) -> AsyncGenerator[Event]:
-    tools = job.agent.tools.values()
-    overlapping = {tool.name for tool in tools if tool.idempotent and tool.risk is Risk.READ}
-    completed = _completed_steps(job, task)
+    completed, error = completed_steps(job, task), None
+    if watching.begin is not None and task.end is None:
+        above = job.parent.watch if job.parent else None
+        job.watch = watching.begin(job.agent.name, job.state.run_id, above)
+        job.gateway = job.watch.wrap(job.shared.gateway)
     try:
         while True:
             while (step := next(completed)) is not None:
                 yield step
             if task.end is not None:
                 break
-            action, calls = decide(job.state, job.cleared, overlapping)
+            action, calls = decide(job.state, job.cleared, job.agent.overlapping)
             work = _PERFORMERS[action](job, calls)
-            if isinstance(work, AsyncGenerator):
-                async with aclosing(work):
+            if isinstance(work, AsyncGeneratorType):
+                async with closing(work):
                     async for event in work:
                         yield event
             else:
-                await work
-    except (Suspended, RunBusy, JournalError):
+                await work  # type: ignore[misc]
+    except BaseException as caught:
+        error = caught
+        await _record_failure(job, caught)
         raise
-    except Exception as error:
-        await _record_failure(job, describe_error(error))
-        raise
-    yield ending.outcome(job, task)
+    finally:
+        if job.watch is not None:
+            job.watch.end(task.usage, error)
+    yield final_step(job, task)
 
 
-def _completed_steps(job: Job, task: Task) -> Iterator[Event | None]:
-    """The task's completed steps in order, with `None` wherever the next is not ready yet."""
-    run_id, opened_at, index = job.state.run_id, job.owner.opened_at, 0
-    while True:
-        while index == len(task.steps):
-            yield None
-        step = task.steps[index]
-        told = False
-        while True:
-            replayed = step.done is not None and step.done < opened_at
-            if isinstance(step, Call) and step.request and step.decision and not told:
-                told = True
-                yield views.approval_step(run_id, step, step.request, replayed)
-            if step.done is not None or task.end is not None:
-                break
-            yield None
-        if isinstance(step, Call):
-            yield views.tool_step(run_id, step, Phase.COMPLETED, replayed)
-        elif isinstance(step, Turn) and step.response:
-            yield views.model_step(run_id, step, step.attempts[-1], replayed)
-        index += 1
-
-
-async def _leave_as_found(job: Job) -> None:
-    """Reading an ended task needs no claim. Taking in a late decision marked the run running."""
-    end = job.state.task.end
-    if end is not None and job.state.length > job.owner.opened_at:
-        finished = isinstance(end, TaskFinished)
-        await job.owner.write(status=Status.FINISHED if finished else Status.CANCELLED)
-    await job.owner.release()
-
-
-async def _record_failure(job: Job, error: str) -> None:
-    records = [] if job.state.task.failure == error else [TaskFailed(error)]
+async def _record_failure(job: Job, error: BaseException) -> None:
+    if not isinstance(error, Exception) or isinstance(error, (Suspended, RunBusy, JournalError)):
+        return
+    text = describe_error(error)
+    records = [] if job.state.task.failure == text else [TaskFailed(text)]
     # `pending` does not look into runs that the store lists as failed.
-    asks = any(call.unknown or call.awaits_approval for call in job.state.calls)
+    asks = any(call.in_flight or call.awaits_approval for call in job.state.calls)
     with suppress(JournalError, RunBusy):  # The error that stopped the run matters more.
         await job.owner.write(*records, status=Status.WAITING if asks else Status.FAILED)

@@ -11,7 +11,7 @@ from synaptum.engine.outcomes import failed, finished
 from synaptum.journal import views
 from synaptum.journal.records import ToolFinished, ToolLost, ToolStarted
 from synaptum.journal.state import Call
-from synaptum.values.errors import JournalError, RunBusy, ToolError
+from synaptum.values.errors import JournalError, ProviderError, RunBusy, ToolError
 from synaptum.values.messages import ToolResult, text_of
 from synaptum.values.steps import Phase
 from synaptum.values.text import describe_error, mask_credentials
@@ -22,9 +22,13 @@ Outcome = ToolFinished | ToolLost
 
 async def run_tools(job: Job, calls: list[Call]) -> AsyncGenerator[Event]:
     for call in calls:
-        yield views.tool_step(job.state.run_id, call, Phase.ATTEMPTED)
-    tools = job.agent.tools
-    intents = [ToolStarted(call.number, bool(tools[call.call.name].idempotent)) for call in calls]
+        yield views.call_step(job.state.run_id, call, Phase.ATTEMPTED)
+    intents = [
+        ToolStarted(
+            call.number, call.is_under_way or bool(job.agent.tools[call.call.name].idempotent)
+        )
+        for call in calls
+    ]
     if not await job.owner.intend(*intents):
         return
     if len(calls) == 1:
@@ -74,6 +78,11 @@ async def _invoke(job: Job, call: Call) -> Outcome:
         problem = (
             f"no result after {tool.timeout} s" if deadline.expired() else describe_error(error)
         )
+        if call.is_under_way:
+            raise ProviderError(
+                f"Contact with {tool.name} was lost: {problem}. Its task {call.remote_task} may "
+                "still be going on. Resume the run to rejoin it."
+            ) from error
     if tool.idempotent or tool.risk is Risk.READ:
         return failed(job, call, f"{tool.name} failed: {problem}")
     # Told that it failed, the model would simply ask again.

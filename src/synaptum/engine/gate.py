@@ -12,13 +12,12 @@ import msgspec
 
 from synaptum.engine.job import Job
 from synaptum.engine.outcomes import failed
-from synaptum.journal.fold import is_cut
 from synaptum.journal.records import ApprovalDecided, ApprovalRequested, Record
 from synaptum.journal.state import Call
 from synaptum.tools.tool import AnyTool
 from synaptum.values.errors import ConfigurationError, LimitExceeded, ToolError
 from synaptum.values.text import preview
-from synaptum.values.verdicts import Ask, Budget, Deny, Proposal, Stop, Verdict
+from synaptum.values.verdicts import Ask, Budget, Deny, Proposal, Stop
 
 _MOST_NAMES = 30
 
@@ -29,13 +28,16 @@ async def gate(job: Job, calls: list[Call]) -> None:
         try:
             tool, values = _validate(job, call)
         except ToolError as refusal:
+            if call.is_under_way:
+                raise ConfigurationError(
+                    f"Step {call.id} of run {job.state.run_id!r} has handed work to "
+                    f"{call.call.name}, which this agent can no longer rejoin. Put that delegate "
+                    "back, or cancel the run."
+                ) from None
             records.append(failed(job, call, str(refusal)))
             continue
-        verdict = await _verdict(job, call, tool, values) if job.agent.policies else None
-        if isinstance(verdict, Stop):
-            raise LimitExceeded(
-                f"A policy ended run {job.state.run_id!r} before {tool.name} ran: {verdict.reason}"
-            )
+        exempt = call.is_under_way or tool.name in job.agent.built_in
+        verdict = None if exempt else await _verdict(job, call, tool, values)
         if isinstance(verdict, Deny):
             records.append(failed(job, call, f"Not run: denied by policy. {verdict.reason}"))
         elif isinstance(verdict, Ask) and call.decision is None:
@@ -48,17 +50,19 @@ async def gate(job: Job, calls: list[Call]) -> None:
 
 def _validate(job: Job, call: Call) -> tuple[AnyTool, dict[str, Any]]:
     """The tool and its arguments' values. Raises `ToolError` with what the model is to be told."""
-    wanted, turn = call.call, job.state.task.turn
+    wanted = call.call
     if call.decision and not call.decision.approved:
         raise ToolError(_refusal(call.decision))
-    if turn and turn.response and is_cut(wanted, turn.response):
+    if call.is_cut:
         raise ToolError(
             "Not run: the call was cut off before its arguments were complete. Make it again, "
             "with shorter arguments if you can."
         )
     tool = job.agent.tools.get(wanted.name)
-    if tool is None:
+    if tool is None or (call.kind == "child") != (wanted.name in job.agent.delegates):
         raise ToolError(_no_such_tool(wanted.name, list(job.agent.tools)))
+    if call.kind == "child" and not call.is_under_way and _is_too_deep(job):
+        raise ToolError("Not run: sub-agents may not be nested any deeper. Do the work yourself.")
     if wanted.malformed is not None:
         raise ToolError(
             f"Not run: the arguments must be one JSON object, and were: {preview(wanted.malformed)}"
@@ -74,6 +78,10 @@ def _validate(job: Job, call: Call) -> tuple[AnyTool, dict[str, Any]]:
         raise ToolError(f"Not run: invalid arguments: {error}. Correct them and retry.") from None
 
 
+def _is_too_deep(job: Job) -> bool:
+    return any(depth >= each.agent.limits.max_depth for depth, each in enumerate(job.lineage()))
+
+
 def _refusal(decision: ApprovalDecided) -> str:
     if decision.by is None:
         return "Not run: it needed approval, and nobody gave it in time."
@@ -87,8 +95,18 @@ def _no_such_tool(name: str, names: list[str]) -> str:
     return f"Not run: there is no tool called {preview(name, 80)!r}. {offer}"
 
 
-async def _verdict(job: Job, call: Call, tool: AnyTool, values: dict[str, Any]) -> Verdict:
-    """Every rule is asked, and the strictest answer stands."""
+async def _verdict(
+    job: Job, call: Call, tool: AnyTool, values: dict[str, Any]
+) -> Deny | Ask | None:
+    """Every rule is asked, the ancestors' first, and the strictest answer stands."""
+    rules = [
+        (holder.state.run_id, rule)
+        for holder in reversed(list(job.lineage()))
+        for rule in holder.agent.policies
+        if not isinstance(rule, Budget)
+    ]
+    if not rules:
+        return None
     proposal = Proposal(
         run_id=job.state.run_id,
         step_id=call.id,
@@ -96,13 +114,16 @@ async def _verdict(job: Job, call: Call, tool: AnyTool, values: dict[str, Any]) 
         tool=tool.name,
         risk=tool.risk,
         arguments=dict(values),
-        deps=job.deps,
+        deps=job.shared.deps,
     )
-    verdicts: list[Deny | Stop | Ask] = []
-    for rule in job.agent.policies:
-        answer = None if isinstance(rule, Budget) else rule(proposal)
+    verdicts: list[Deny | Ask] = []
+    for run_id, rule in rules:
+        answer = rule(proposal)
         verdict = await answer if inspect.isawaitable(answer) else answer
-        if isinstance(verdict, (Deny, Stop, Ask)):
+        if isinstance(verdict, Stop):
+            why = f"A policy ended run {run_id!r} before {tool.name} ran: {verdict.reason}"
+            raise LimitExceeded(why, run_id)
+        if isinstance(verdict, (Deny, Ask)):
             verdicts.append(verdict)
         elif verdict is not None:
             raise ConfigurationError(
@@ -112,10 +133,10 @@ async def _verdict(job: Job, call: Call, tool: AnyTool, values: dict[str, Any]) 
     return _strictest(verdicts)
 
 
-def _strictest(verdicts: list[Deny | Stop | Ask]) -> Verdict:
-    for kind in (Stop, Deny):
-        if found := next((each for each in verdicts if isinstance(each, kind)), None):
-            return found
+def _strictest(verdicts: list[Deny | Ask]) -> Deny | Ask | None:
+    for each in verdicts:
+        if isinstance(each, Deny):
+            return each
     asks = [each for each in verdicts if isinstance(each, Ask)]
     expiries = [ask.expires_in for ask in asks if ask.expires_in is not None]
     reasons = dict.fromkeys(str(ask.reason) for ask in asks)

@@ -1,37 +1,43 @@
-"""Performing a model step: its limits, its attempts and their retries."""
+"""Performing a model step: its attempts, their retries and the fallback."""
 
 from __future__ import annotations
 
 import asyncio
-import base64
-import hashlib
+import logging
 import random
 from collections.abc import AsyncGenerator
 
 import msgspec
 
+from synaptum.context.edits import Summary
+from synaptum.engine.closing import closing
+from synaptum.engine.fitting import after_overflow, fit
 from synaptum.engine.job import Event, Job
+from synaptum.engine.limits import check_limits
 from synaptum.engine.opening import prefix_for, prefix_record
+from synaptum.engine.replies import answered
 from synaptum.journal import views
-from synaptum.journal.records import ModelAnswered, ModelFailed, ModelStarted, Record
-from synaptum.journal.state import Attempt, Call, Turn
+from synaptum.journal.records import ModelFailed, ModelStarted, Record
+from synaptum.journal.state import Call, Turn
 from synaptum.values.deltas import Delta, Discard
-from synaptum.values.errors import BadAnswer, ConfigurationError, LimitExceeded, ProviderError
+from synaptum.values.errors import ConfigurationError, ContextOverflow, ProviderError
 from synaptum.values.limits import Limits
-from synaptum.values.messages import Part, ToolCall
 from synaptum.values.requests import ModelContext, Request, Response
 from synaptum.values.text import describe_error
-from synaptum.values.verdicts import Budget
+
+_log = logging.getLogger("synaptum")
 
 
 async def ask_model(job: Job, _: list[Call]) -> AsyncGenerator[Event]:
-    _check_limits(job)
+    await check_limits(job)
     prefix = await _prefix(job)
+    summary = await fit(job, prefix)
     failures, fallback = 0, None
     while True:
         try:
-            async for event in (attempt := _attempt(job, prefix, fallback)):
-                yield event
+            async with closing(_attempt(job, prefix, summary, fallback)) as events:
+                async for event in events:
+                    yield event
             return
         except ProviderError as error:
             wait = _wait_before_retry(error, failures, job.agent.limits)
@@ -41,127 +47,97 @@ async def ask_model(job: Job, _: list[Call]) -> AsyncGenerator[Event]:
                 if fallback or not spare or not (error.retryable or _is_outage(error)):
                     raise
                 failures, fallback, wait = 0, spare, 0
-        finally:
-            await attempt.aclose()
         await asyncio.sleep(wait)
 
 
-def _check_limits(job: Job) -> None:
-    state, task, limits = job.state, job.state.task, job.agent.limits
-    if task.turns >= limits.max_steps:
-        raise LimitExceeded(
-            f"Run {state.run_id!r} has taken {task.turns} model turns with no answer. To go on, "
-            f"resume it with Limits(max_steps=...) above {limits.max_steps}."
-        )
-    if task.faults > limits.max_corrections:
-        raise BadAnswer(
-            f"The model's reply was cut off or unusable {task.faults} times in a row. Raise "
-            "Sampling(max_tokens=...), and resume with a higher Limits(max_corrections=...).",
-            task.turn.response if task.turn else None,
-        )
-    for policy in job.agent.policies:
-        if isinstance(policy, Budget) and state.tokens >= policy.tokens:
-            raise LimitExceeded(
-                f"Run {state.run_id!r} has spent {state.tokens:,} tokens of its budget of "
-                f"{policy.tokens:,}. To go on, resume it with a larger budget."
-            )
-
-
 async def _prefix(job: Job) -> Request:
-    state, turn = job.state, job.state.task.turn
-    interrupted = turn and turn.response is None and turn.attempts[-1].error is None
-    if job.agent.dynamic and interrupted and state.prefix:
+    state, agent, turn = job.state, job.agent, job.state.task.turn
+    if agent.instructions is None:
+        return prefix_for(state, agent, agent.prefix.system)
+    if turn and turn.response is None and state.task.failure is None and state.prefix:
         # The same request has the same key, so a provider that honours keys does not bill twice.
-        return prefix_for(state, job.agent, state.prefix.system)
-    return prefix_for(state, job.agent, await job.agent.system(job.deps))
+        return prefix_for(state, agent, state.prefix.system)
+    return prefix_for(state, agent, await agent.instructions(job.shared.deps))
 
 
-async def _attempt(job: Job, prefix: Request, fallback: str | None) -> AsyncGenerator[Event]:
+async def _attempt(
+    job: Job, prefix: Request, summary: Summary | None, fallback: str | None
+) -> AsyncGenerator[Event]:
     """One call to the model. A failure is recorded and yielded, and then raised."""
-    state, last = job.state, job.state.task.turn
-    step = Turn(last.number if last and last.response is None else state.next_step)
-    sent = prefix if fallback is None else msgspec.structs.replace(prefix, model=fallback)
-    planned = Attempt(sent, state.history.messages, len(state.history.messages))
-    yield views.model_step(state.run_id, step, planned)
-    intent: list[Record] = [ModelStarted(step.number, fallback)]
-    if change := prefix_record(state, prefix):
-        intent.insert(0, change)
-    if not await job.owner.intend(*intent):
+    state = job.state
+    started = ModelStarted(state.number_for(summary), fallback, summary)
+    planned = Turn(started.step, summary)
+    yield views.model_step(state.run_id, planned, state.attempt(prefix, started))
+    change = prefix_record(state, prefix)
+    if not await job.owner.intend(*([change, started] if change else [started])):
         return
-    ctx = ModelContext(
-        run_id=state.run_id,
-        step_id=step.id,
-        agent=job.agent.name,
-        position=state.outcomes,
-        idempotency_key=state.key(step.id),
-        fallback=fallback is not None,
-    )
-    turn = state.task.turn or step
-    request, streamed, response = turn.attempts[-1].request(), False, None
+    turn = state.task.turn or planned
+    request, ctx = turn.attempts[-1].request(), _context(job, turn, fallback)
+    streamed, response = False, None
     try:
-        if job.streaming:
-            async for item in (stream := _stream(job, request, ctx)):
-                if isinstance(item, Delta):
-                    streamed = True
-                    yield msgspec.structs.replace(item, run_id=ctx.run_id, step_id=ctx.step_id)
-                else:
-                    response = item
+        if job.shared.streaming and summary is None:
+            async with closing(_stream(job, request, ctx)) as stream:
+                async for item in stream:
+                    if isinstance(item, Delta):
+                        streamed = True
+                        yield msgspec.structs.replace(item, run_id=ctx.run_id, step_id=ctx.step_id)
+                    else:
+                        response = item
         else:
             response = await job.gateway.invoke_model(request, ctx)
-        response = _checked(response, step.number)
+        record = answered(job.agent, turn.number, response)
     except ConfigurationError:
         raise  # Nothing was asked of the model, so a script keeps its place.
     except Exception as error:
-        await job.owner.write(ModelFailed(step.number, describe_error(error)))
+        overflow = isinstance(error, ContextOverflow)
+        shrinking: list[Record] = after_overflow(job) if overflow else []
+        await job.owner.write(ModelFailed(turn.number, describe_error(error), overflow), *shrinking)
         if streamed:
             yield Discard(run_id=ctx.run_id, step_id=ctx.step_id)
         yield views.model_step(state.run_id, turn, turn.attempts[-1])
+        if shrinking:
+            return
         raise
-    finally:
-        if job.streaming:
-            await stream.aclose()
-    await job.owner.write(ModelAnswered(step.number, response))
+    _warn_if_truncated(job, turn, record.response)
+    await job.owner.write(record)
+
+
+def _context(job: Job, turn: Turn, fallback: str | None) -> ModelContext:
+    state = job.state
+    return ModelContext(
+        run_id=state.run_id,
+        step_id=turn.id,
+        agent=job.agent.name,
+        position=state.outcomes,
+        overflows=state.all_overflows,
+        idempotency_key=state.key(turn.id),
+        fallback=fallback is not None,
+        summary=turn.summary is not None,
+    )
 
 
 async def _stream(
     job: Job, request: Request, ctx: ModelContext
 ) -> AsyncGenerator[Delta | Response]:
-    stream = job.gateway.stream_model(request, ctx)
-    try:
+    async with closing(job.gateway.stream_model(request, ctx)) as stream:
         async for item in stream:
             yield item
             if isinstance(item, Response):
                 return
-        raise ProviderError("The model's stream ended without a response.", retryable=True)
-    finally:
-        if close := getattr(stream, "aclose", None):
-            await close()
+    raise ProviderError("The model's stream ended without a response.", retryable=True)
 
 
-def _checked(response: object, number: int) -> Response:
-    """Give every call an id of its own, before it is journaled, so a resume sends the same."""
-    if not isinstance(response, Response):
-        raise ConfigurationError(
-            f"The gateway answered with a {type(response).__name__}. It must return a Response."
-        )
-    parts: list[Part] = []
-    taken, changed = {""}, False
-    for index, part in enumerate(response.message.content):
-        if isinstance(part, ToolCall):
-            if part.id in taken:
-                part, changed = msgspec.structs.replace(part, id=_call_id(number, index)), True
-            taken.add(part.id)
-        parts.append(part)
-    if not changed:
-        return response
-    message = msgspec.structs.replace(response.message, content=tuple(parts))
-    return msgspec.structs.replace(response, message=message)
-
-
-def _call_id(number: int, index: int) -> str:
-    """Nine letters and digits, the only form that every provider takes."""
-    digest = hashlib.sha256(f"{number}/{index}".encode()).digest()
-    return base64.b64encode(digest[:9], b"Aa").decode()[:9]
+def _warn_if_truncated(job: Job, turn: Turn, response: Response) -> None:
+    """Some servers drop what does not fit, and answer as if all were well."""
+    last, now, count = job.state.last_measured, turn.attempts[-1], response.usage.input
+    if last and count is not None and turn.summary is None and not now.is_edited:
+        before, tokens = last
+        if now.prefix == before.prefix and now.chars > before.chars and count < 0.9 * tokens:
+            _log.warning(
+                "The request of step %s grew, but its input fell from %d tokens to %d. The server "
+                "may be dropping what does not fit: set Compaction(window=...), or enlarge it.",
+                *(turn.id, tokens, count),
+            )
 
 
 def _wait_before_retry(error: ProviderError, failures: int, limits: Limits) -> float | None:

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 import msgspec
 
 from synaptum.context.prefix import prefix_changes
-from synaptum.engine.ending import record_cancellation
 from synaptum.engine.job import Blueprint, Job, Order
+from synaptum.journal import views
 from synaptum.journal.fold import PREFIX_PARTS
 from synaptum.journal.records import FORMAT, PrefixSet, Record, RunStarted, TaskStarted
 from synaptum.journal.state import State, Task
@@ -19,26 +19,34 @@ from synaptum.values.requests import Request, ToolDefinition
 from synaptum.values.text import preview
 
 
-async def open_task(job: Job, order: Order) -> Task:
-    """The task that the order is about, recorded if it is new."""
+async def start_task(job: Job, order: Order) -> Task:
     state = job.state
-    task = _existing_task(state, order)
-    if task is not None:
-        if task.end is None and not task.cancel and (accepted := _accept_changes(job, order)):
-            await job.owner.write(*accepted)
-        return task
     if order.content is None:
         raise ConfigurationError(
             f"There is no task to resume in run {state.run_id!r} of {job.owner.store.location}. "
             "Give a task to start one, or check the run id, the message id and the store."
         )
-    records = _accept_changes(job, order)
-    if state.tasks:
-        await _make_way(job)
-    else:
-        records.append(RunStarted(FORMAT, job.agent.name, secrets.token_hex(16)))
+    if state.tasks and state.task.end is None:
+        raise ConfigurationError(
+            f"Run {state.run_id!r} has not finished {preview(text_of(state.task.content))!r}, so "
+            "it takes no follow-up yet. Resume it by running it with no task, or cancel it."
+        )
+    records = _accept_changes(job)
+    if not state.tasks:
+        records.append(RunStarted(FORMAT, job.agent.name, order.nonce or secrets.token_hex(16)))
     await job.owner.write(*records, TaskStarted(order.content, order.message_id))
     return state.task
+
+
+async def resume_task(job: Job, task: Task) -> None:
+    if task.end is None:
+        if not task.cancel and (accepted := _accept_changes(job)):
+            await job.owner.write(*accepted)
+        return
+    # Reading an ended task needs no claim. Taking in a late decision marked the run as running.
+    if job.state.task.end is not None and job.state.length > job.owner.opened_at:
+        await job.owner.write(status=views.status(job.state, False, ()))
+    await job.owner.release()
 
 
 def agent_changes(state: State, agent: Blueprint) -> list[str]:
@@ -46,7 +54,7 @@ def agent_changes(state: State, agent: Blueprint) -> list[str]:
     if state.prefix is None:
         return []
     free = {"sampling"}
-    if agent.dynamic:
+    if agent.instructions is not None:
         free.add("system")
     if agent.prefix.model is None:  # It takes whichever model its gateway has.
         free.add("model")
@@ -79,9 +87,15 @@ def _same_set(a: Sequence[ToolDefinition], b: Sequence[ToolDefinition]) -> bool:
     return a is b or {tool.name: tool for tool in a} == {tool.name: tool for tool in b}
 
 
-def _existing_task(state: State, order: Order) -> Task | None:
+def find_task(state: State, order: Order) -> Task | None:
+    """The recorded task that an order is about, or `None` if it is a new one."""
     if not state.tasks:
         return None
+    if order.nonce not in (None, state.nonce):
+        raise ConfigurationError(
+            f"The store has a run {state.run_id!r} that is left over from another parent, as "
+            "after an interrupted import. Delete it, and resume."
+        )
     if order.message_id is not None:
         task = next((each for each in state.tasks if each.message_id == order.message_id), None)
         if task is None and not order.follow_up and order.content is not None:
@@ -105,30 +119,17 @@ def _different_task(state: State, task: Task, order: Order) -> ConfigurationErro
     )
 
 
-async def _make_way(job: Job) -> None:
-    state = job.state
-    if state.task.end is not None:
-        return
-    if not state.task.cancel or any(call.unknown for call in state.calls):
-        raise ConfigurationError(
-            f"Run {state.run_id!r} has not finished {preview(text_of(state.task.content))!r}, so "
-            "it takes no follow-up yet. Resume it by running it with no task, or cancel it and "
-            "settle any unknown effect."
-        )
-    await record_cancellation(job, release=False)
-
-
-def _accept_changes(job: Job, order: Order) -> list[Record]:
+def _accept_changes(job: Job) -> list[Record]:
     state, agent = job.state, job.agent
     changes = agent_changes(state, agent)
     if not changes or state.prefix is None:
         return []
-    if not order.accept_changes:
+    if not job.shared.accept_changes:
         raise ConfigurationError(
             f"Agent {agent.name!r} has changed since run {state.run_id!r} last ran "
             f"({'; '.join(changes)}). Resume it with the agent as it was, or go on with this one "
             "by passing Session(..., accept_changes=True)."
         )
-    system = state.prefix.system if agent.dynamic else agent.prefix.system
+    system = state.prefix.system if agent.instructions else agent.prefix.system
     record = prefix_record(state, prefix_for(state, agent, system)) or PrefixSet()
     return [msgspec.structs.replace(record, accepted=tuple(changes))]

@@ -2,7 +2,7 @@
 
 `break` does not close an async generator, so a run that its consumer has left still holds its
 claim. While it is parked at a yield it puts down its baton, and a new claim from this process
-may pick that up and release the claim for it.
+may pick that up, close its work and release its claim.
 """
 
 from __future__ import annotations
@@ -11,12 +11,13 @@ import asyncio
 import logging
 import threading
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 from contextlib import suppress
 from typing import Any, TypeVar
 
 import msgspec
 
+from synaptum.engine.closing import close
 from synaptum.journal.codec import decode, encode, seal, unseal
 from synaptum.journal.fold import apply, fold
 from synaptum.journal.records import Decision, Record, inbox_key
@@ -31,12 +32,20 @@ _log = logging.getLogger("synaptum")
 
 
 class Owner:
-    """The one writer of a run. `opened_at` is how many records it had when it was claimed."""
+    """The one writer of a run.
+
+    Attributes:
+        opened_at: How many records the run had when it was claimed.
+        work: What is being done on the run, to be closed before it is released.
+    """
 
     def __init__(self, store: Checkpointer, claim: Claim) -> None:
         self.store, self.claim = store, claim
         self.state = State(claim.run_id)
         self.opened_at = claim.length
+        self.work: AsyncGenerator[Any] | None = None
+        self._loop = asyncio.get_running_loop()
+        self._leaving: asyncio.Event | None = None
         self._checksum = 0
         self._held = True
         self._baton = threading.Lock()
@@ -46,9 +55,9 @@ class Owner:
     @classmethod
     async def take(cls, store: Checkpointer, run_id: str) -> Owner:
         """Claim a run without reading it. Raises `RunBusy`."""
-        parked = _owners.get((store.location, run_id))
-        if parked is not None and parked._baton.acquire(blocking=False):
-            await parked.release()
+        other = _owners.get((store.location, run_id))
+        if other is not None and (other._leaving or other._baton.acquire(blocking=False)):
+            await other.leave()
         claiming = asyncio.ensure_future(_patiently(store, store.claim, run_id))
         try:
             return cls(store, await asyncio.shield(claiming))
@@ -58,7 +67,7 @@ class Owner:
                 await store.release(await claiming)
             raise
 
-    async def load(self) -> None:
+    async def load(self) -> State:
         """Fold the journal, and take in what was decided while the run had no owner."""
         if self.claim.length:
             run_id = self.claim.run_id
@@ -66,6 +75,7 @@ class Owner:
             self.state = fold(run_id, unseal(run_id, stored.entries, stored.length))
             self._checksum = stored.entries[-1].checksum
             await self._take_in(stored.inbox)
+        return self.state
 
     async def write(self, *records: Record, status: Status = Status.RUNNING) -> None:
         """Record what has happened."""
@@ -96,6 +106,24 @@ class Owner:
     def unpark(self) -> None:
         if not self._baton.acquire(blocking=False):
             raise claim_lost(self.claim.run_id)
+
+    async def leave(self) -> None:
+        """Stop the work and release the run, or wait for whoever is doing just that."""
+        at_home = self._loop is asyncio.get_running_loop()
+        if self._leaving is not None:
+            if at_home:
+                await self._leaving.wait()
+            return
+        self._leaving = asyncio.Event()
+        try:
+            if at_home and self.work is not None and getattr(self.work, "ag_frame", None):
+                await close(self.work)
+        finally:
+            self.work = None
+            try:
+                await self.release()
+            finally:
+                self._leaving.set()
 
     async def release(self) -> None:
         if self._held:

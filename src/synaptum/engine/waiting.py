@@ -8,11 +8,10 @@ import time
 from collections.abc import AsyncGenerator
 
 from synaptum.engine.job import Event, Job
-from synaptum.engine.outcomes import failed, finished
+from synaptum.engine.outcomes import failed, finished, settled
 from synaptum.journal import views
-from synaptum.journal.records import ApprovalDecided, EffectSettled, ToolLost
+from synaptum.journal.records import ApprovalDecided, ToolLost
 from synaptum.journal.state import Call
-from synaptum.tools.results import to_content
 from synaptum.tools.tool import run_reconcile
 from synaptum.values.errors import Suspended, UncertainEffect
 from synaptum.values.pending import Happened, NotHappened
@@ -29,7 +28,7 @@ async def wait(job: Job, calls: list[Call]) -> AsyncGenerator[Event]:
         if call.request and views.has_expired(call, time.time()):
             await job.owner.decide(ApprovalDecided(call.number, call.request.digest, False))
             return
-    for event in _new_requests(job):
+    for event in new_requests(job):
         yield event
     if await job.owner.write_unless_news(status=Status.WAITING):
         steps = ", ".join(f"{call.id} ({call.call.name})" for call in calls)
@@ -45,15 +44,14 @@ async def recover(job: Job, calls: list[Call]) -> AsyncGenerator[Event]:
     if call.lost is None:
         await job.owner.write(ToolLost(call.number, views.PROCESS_STOPPED))
     if answer := await _reconcile(job, call):
-        content = to_content(answer.result) if isinstance(answer, Happened) else None
-        await job.owner.decide(EffectSettled(call.number, call.attempts, "reconcile", content))
+        await job.owner.decide(settled(call, answer, "reconcile"))
         gave_up = call.attempts >= _MOST_ATTEMPTS and call.lost != views.PROCESS_STOPPED
         if gave_up and not call.happened:
             text = f"{call.call.name} failed {call.attempts} times, with no effect: {call.lost}"
             await job.owner.write(failed(job, call, text))
         return
-    yield views.tool_step(job.state.run_id, call, Phase.WAITING)
-    for event in _new_requests(job):
+    yield views.call_step(job.state.run_id, call, Phase.WAITING)
+    for event in new_requests(job):
         yield event
     if await job.owner.write_unless_news(status=Status.UNCERTAIN):
         raise UncertainEffect(
@@ -68,7 +66,7 @@ async def deliver(job: Job, calls: list[Call]) -> None:
     await job.owner.write(*(finished(job, call, None) for call in calls))
 
 
-def _new_requests(job: Job) -> list[Event]:
+def new_requests(job: Job) -> list[Event]:
     steps: list[Event] = []
     for call in job.state.calls:
         if call.request and call.awaits_approval and call.number not in job.shown:

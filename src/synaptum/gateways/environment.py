@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-
 from synaptum.gateways.local import LocalGateway
-from synaptum.tools.tool import AnyTool
 
 
-def gateway_from_environment(tools: Iterable[AnyTool] = ()) -> LocalGateway | None:
+def gateway_from_environment() -> LocalGateway | None:
     # Imported here so that a program that names its gateway does not load every provider.
     from synaptum.providers.environment import provider_from_environment
 
     provider = provider_from_environment()
-    return None if provider is None else LocalGateway(provider, tools=tools)
+    return None if provider is None else LocalGateway(provider)

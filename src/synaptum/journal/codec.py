@@ -62,17 +62,24 @@ def seal(records: Iterable[Record], seq: int = 0, checksum: int = 0) -> list[Ent
     return entries
 
 
-def unseal(run_id: str, entries: Sequence[Entry], length: int) -> list[AnyRecord]:
-    """Decode a whole journal, which should have `length` entries."""
+def find_fault(entries: Sequence[Entry], length: int) -> str | None:
+    """What is wrong with a journal that should have `length` entries, if anything."""
     checksum = 0
     for expected, (seq, body, stored) in enumerate(entries):
         if seq != expected:
-            raise damaged(run_id, f"record {expected} is missing")
+            return f"record {expected} is missing"
         checksum = zlib.crc32(body, checksum)
         if checksum != stored:
-            raise damaged(run_id, f"record {seq} has been edited or cut")
+            return f"record {seq} has been edited or cut"
     if len(entries) != length:
-        raise damaged(run_id, f"it has {len(entries)} records, and should have {length}")
+        return f"it has {len(entries)} records, and should have {length}"
+    return None
+
+
+def unseal(run_id: str, entries: Sequence[Entry], length: int) -> list[AnyRecord]:
+    """Check and decode a whole journal."""
+    if fault := find_fault(entries, length):
+        raise damaged(run_id, fault)
     records = [decode(entry.body) for entry in entries]
     if records and isinstance(records[0], RunStarted) and records[0].format > FORMAT:
         raise JournalError(

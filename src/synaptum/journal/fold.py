@@ -47,14 +47,6 @@ def apply(state: State, record: r.Record) -> None:
         state.task.failure = None
 
 
-def is_cut(call: ToolCall, response: Response) -> bool:
-    """Whether a call was cut short. Some servers close its braces, and some hide the cut."""
-    if response.finish is Finish.LENGTH and call is response.message.calls[-1]:
-        return True
-    raw = (call.malformed or "").strip()
-    return raw.startswith("{") and not raw.endswith("}")
-
-
 def _run_started(state: State, record: r.RunStarted) -> None:
     _require(state.length == 0)
     state.agent, state.nonce, state.forked_from = record.agent, record.nonce, record.forked_from
@@ -63,7 +55,7 @@ def _run_started(state: State, record: r.RunStarted) -> None:
 def _task_started(state: State, record: r.TaskStarted) -> None:
     _require(state.length > 0 and not (state.tasks and state.task.end is None))
     state.tasks.append(Task(record.content, record.message_id, record.at))
-    state.history.add(Message(Role.USER, record.content))
+    state.history.add_task(Message(Role.USER, record.content))
 
 
 def _prefix_set(state: State, record: r.PrefixSet) -> None:
@@ -73,45 +65,84 @@ def _prefix_set(state: State, record: r.PrefixSet) -> None:
 
 
 def _model_started(state: State, record: r.ModelStarted) -> None:
-    task, prefix = state.task, state.prefix
-    if prefix is None or state.calls:
+    task = state.task
+    if state.prefix is None or state.calls or record.step != state.number_for(record.summary):
         raise _Misfit
-    if task.turn is None or task.turn.response is not None:
-        task.turn = Turn(state.next_step)
+    if task.turn is None or task.turn.number != record.step:
+        if task.turn is not None and task.turn.done is None:
+            task.turn.done = state.length
+        task.turn = Turn(record.step, record.summary)
         task.steps.append(task.turn)
-        state.next_step += 1
-    _require(task.turn.number == record.step)
-    if record.fallback is not None:
-        prefix = msgspec.structs.replace(prefix, model=record.fallback)
-    messages = state.history.messages
-    task.turn.attempts.append(Attempt(prefix, messages, len(messages), record.at))
+        state.steps.append(task.turn)
+    task.turn.attempts.append(state.attempt(state.prefix, record))
 
 
 def _model_failed(state: State, record: r.ModelFailed) -> None:
-    _open_turn(state, record.step).attempts[-1].error = record.error
-    state.outcomes += 1
+    turn = _open_turn(state, record.step)
+    turn.attempts[-1].error = record.error
+    state.overflows += record.overflow
+    if turn.summary is None:
+        state.outcomes += 1
+        state.all_overflows += record.overflow
 
 
 def _model_answered(state: State, record: r.ModelAnswered) -> None:
     task, turn, response = state.task, _open_turn(state, record.step), record.response
     turn.response, turn.done, turn.at = response, state.length, record.at
-    state.outcomes += 1
-    state.tokens += _spent(state, turn, response)
-    task.usage += response.usage
+    _bill(state, turn.attempts[-1], response)
+    if turn.summary is not None:
+        text = "" if response.finish is Finish.REFUSAL else response.message.text.strip()
+        if text:
+            state.history.summarise(turn.summary, text)
+        task.faults += not text
+        return
+    if response.usage.input is not None:
+        state.last_measured = (turn.attempts[-1], response.usage.input)
+    state.outcomes, state.overflows, state.history.aim = state.outcomes + 1, 0, None
     task.turns += 1
-    state.history.add(response.message)
-    if calls := response.message.calls:
-        task.faults = task.faults + 1 if any(is_cut(call, response) for call in calls) else 0
-        state.calls = [Call(state.next_step + index, call) for index, call in enumerate(calls)]
-        state.next_step += len(calls)
-        task.steps.extend(state.calls)
+    state.history.add_reply(response.message)
+    if calls := _calls(len(state.steps), record):
+        task.faults = task.faults + 1 if any(call.is_cut for call in calls) else 0
+        state.calls = calls
+        state.steps += calls
+        task.steps += calls
 
 
-def _spent(state: State, turn: Turn, response: Response) -> int:
-    read, written = response.usage.input, response.usage.output
-    if read is None:
-        read = tokens(prefix_chars(turn.attempts[-1].prefix) + state.history.chars)
-    return read + (tokens(message_chars(response.message)) if written is None else written)
+def _bill(state: State, attempt: Attempt, response: Response) -> None:
+    usage = response.usage
+    state.task.usage += usage
+    read, written = usage.input, usage.output
+    if read is None or written is None:
+        read = tokens(prefix_chars(attempt.prefix) + attempt.chars) if read is None else read
+        written = tokens(message_chars(response.message)) if written is None else written
+        usage = msgspec.structs.replace(usage, input=read, output=written, estimated=True)
+    state.bills.append((attempt.prefix.model or response.model, usage))
+    state.tokens += read + written
+
+
+def _calls(first: int, record: r.ModelAnswered) -> list[Call]:
+    calls = []
+    for index, call in enumerate(record.response.message.calls):
+        kind = record.kinds[index] if record.kinds else "tool"
+        # Some servers do not say that they cut a call, and others close its braces.
+        raw = (call.malformed or "").strip()
+        is_cut = raw.startswith("{") and not raw.endswith("}")
+        calls.append(
+            Call(first + index, _meant(call) if kind == "catalogue" else call, kind, is_cut)
+        )
+    if calls and record.response.finish is Finish.LENGTH:
+        calls[-1].is_cut = True
+    return calls
+
+
+def _meant(call: ToolCall) -> ToolCall:
+    inner = call.arguments.get("arguments")
+    text = inner if isinstance(inner, str) else msgspec.json.encode(inner).decode()
+    return ToolCall.parse(call.id, str(call.arguments.get("name")), text)
+
+
+def _compacted(state: State, record: r.Compacted) -> None:
+    state.history.edit(record.edit)
 
 
 def _corrected(state: State, record: r.Corrected) -> None:
@@ -139,6 +170,11 @@ def _tool_started(state: State, record: r.ToolStarted) -> None:
     call.in_flight, call.idempotent, call.lost, call.at = True, record.idempotent, None, record.at
 
 
+def _remote_started(state: State, record: r.RemoteStarted) -> None:
+    call = _open_call(state, record.step)
+    call.remote_task, call.idempotent = record.task_id, True
+
+
 def _tool_lost(state: State, record: r.ToolLost) -> None:
     _open_call(state, record.step).lost = record.error
 
@@ -158,9 +194,14 @@ def _tool_finished(state: State, record: r.ToolFinished) -> None:
     call.result = ToolResult(call.call.id, content, record.is_error)
     call.seen = apply_cut(call.result, record.cut)
     call.in_flight, call.done, call.at = False, state.length, record.at
-    results = [each.seen for each in state.calls if each.seen is not None]
+    if record.usage is not None:
+        call.usage = record.usage
+        state.task.usage += record.usage
+    results = [
+        (each.id, each.result, each.seen) for each in state.calls if each.result and each.seen
+    ]
     if len(results) == len(state.calls):
-        state.history.add(Message(Role.TOOL, tuple(results)))
+        state.history.add_results(results)
         state.calls = []
 
 
@@ -179,6 +220,8 @@ def _task_ended(state: State, record: r.TaskFinished | r.TaskCancelled) -> None:
 
 def _task_failed(state: State, record: r.TaskFailed) -> None:
     state.task.failure = record.error
+    # Whoever resumes it may have a larger window by then.
+    state.overflows, state.history.aim = 0, None
 
 
 def _open_turn(state: State, number: int) -> Turn:
@@ -207,7 +250,9 @@ _TRANSITIONS: dict[type[r.Record], Callable[[State, Any], None]] = {
     r.ModelStarted: _model_started,
     r.ModelFailed: _model_failed,
     r.ModelAnswered: _model_answered,
+    r.Compacted: _compacted,
     r.Corrected: _corrected,
+    r.RemoteStarted: _remote_started,
     r.ApprovalRequested: _approval_requested,
     r.ApprovalDecided: _approval_decided,
     r.ToolStarted: _tool_started,

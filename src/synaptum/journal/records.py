@@ -6,15 +6,18 @@ configuration. `step` is a step's position in its run. `at` is in seconds since 
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Literal
 
 from msgspec import UNSET, UnsetType
 
 from synaptum.context.cap import Cut
+from synaptum.context.edits import Edit, Summary
 from synaptum.values.messages import Content, Value
 from synaptum.values.requests import OutputFormat, Response, Sampling, ToolDefinition
+from synaptum.values.usage import Usage
 
 FORMAT = 1
+CallKind = Literal["tool", "catalogue", "child", "remote"]
 
 
 class Record(Value, frozen=True, kw_only=True, tag_field="kind"):
@@ -50,22 +53,32 @@ class PrefixSet(Record, frozen=True, tag="prefix_set"):
 
 
 class ModelStarted(Record, frozen=True, tag="model_started"):
-    """The intent to call the model, or the `fallback` model."""
+    """The intent to call the model, or the `fallback` model, about the task or for a `summary`."""
 
     step: int
     fallback: str | None = None
+    summary: Summary | None = None
 
 
 class ModelFailed(Record, frozen=True, tag="model_failed"):
     step: int
     error: str
+    overflow: bool = False
 
 
 class ModelAnswered(Record, frozen=True, tag="model_answered"):
-    """A reply. Its tool calls take the next step numbers."""
+    """A reply. Its tool calls take the next step numbers. With no `kinds`, all are plain tools.
+
+    A catalogue call stands for the call that its `name` and `arguments` describe.
+    """
 
     step: int
     response: Response
+    kinds: tuple[CallKind, ...] = ()
+
+
+class Compacted(Record, frozen=True, tag="compacted"):
+    edit: Edit
 
 
 class Corrected(Record, frozen=True, tag="corrected"):
@@ -101,6 +114,13 @@ class ToolStarted(Record, frozen=True, tag="tool_started"):
     idempotent: bool = False
 
 
+class RemoteStarted(Record, frozen=True, tag="remote_started"):
+    """A remote agent has the task, so from here on, repeating the call only rejoins it."""
+
+    step: int
+    task_id: str
+
+
 class ToolLost(Record, frozen=True, tag="tool_lost"):
     """The attempt ended without telling whether its effect happened."""
 
@@ -115,16 +135,21 @@ class EffectSettled(Record, frozen=True, tag="effect_settled"):
     attempt: int
     by: str
     content: tuple[Content, ...] | None = None
+    is_error: bool = False
     reason: str | None = None
 
 
 class ToolFinished(Record, frozen=True, tag="tool_finished"):
-    """A call's whole result, and how it was cut for the model. No `content`: the settled one."""
+    """A call's whole result, and how it was cut for the model. No `content`: the settled one.
+
+    `usage` is a child's, for the task's total. The child's own journal has the detail.
+    """
 
     step: int
     content: tuple[Content, ...] | None = None
     is_error: bool = False
     cut: Cut | None = None
+    usage: Usage | None = None
 
 
 class CancelRequested(Record, frozen=True, tag="cancel_requested"):
@@ -157,9 +182,11 @@ AnyRecord = (
     | ModelStarted
     | ModelFailed
     | ModelAnswered
+    | Compacted
     | Corrected
     | ApprovalRequested
     | ToolStarted
+    | RemoteStarted
     | ToolLost
     | ToolFinished
     | TaskFinished

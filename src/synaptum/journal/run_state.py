@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cached_property
 
 from synaptum.journal import views
-from synaptum.journal.state import State
+from synaptum.journal.state import State, Turn
 from synaptum.values.messages import Message, Role
 from synaptum.values.pending import Pending
 from synaptum.values.steps import AnyStep, Status
@@ -36,19 +37,25 @@ class RunState:
         run_id: The run's id.
         agent: The name of the agent that started it.
         status: Where its current task stands.
-        pending: What waits for a person.
+        pending: What waits for a person, in it or in its sub-agents.
+        children: The runs of its local sub-agents, by the id of the step that started each.
         answer: The text of the current task's answer, once it has finished.
         error: Why it stopped, while its status is `FAILED`.
         forked_from: The run that it is a fork of.
         updated_at: When its last record was written.
     """
 
-    def __init__(self, state: State, owned: bool, now: float) -> None:
+    def __init__(
+        self, state: State, owned: bool, now: float, children: Mapping[str, RunState]
+    ) -> None:
         self._state, self._owned = state, owned
         self.run_id: str = state.run_id
         self.agent: str = state.agent
-        self.status: Status = views.status(state, owned, now)
-        self.pending: tuple[Pending, ...] = views.pending(state, owned, now)
+        self.children: Mapping[str, RunState] = children
+        open_children = [children.get(call.id) for call in state.calls if call.result is None]
+        below = [each for child in open_children if child for each in child.pending]
+        self.pending: tuple[Pending, ...] = views.pending(state, owned, now, below)
+        self.status: Status = views.status(state, owned, self.pending)
         self.answer: str | None = views.answer(state.task)
         self.error: str | None = state.task.failure if self.status is Status.FAILED else None
         self.forked_from: str | None = state.forked_from
@@ -78,8 +85,10 @@ class RunState:
 
     @property
     def usage(self) -> Usage:
-        """The sum over all its replies."""
-        return sum((task.usage for task in self._state.tasks), NO_USAGE)
+        """The sum over all its replies, and those of its local sub-agents."""
+        replies = [s.response for s in self._state.steps if isinstance(s, Turn) and s.response]
+        own = sum((reply.usage for reply in replies), NO_USAGE)
+        return sum((child.usage for child in self.children.values()), own)
 
     def __repr__(self) -> str:
         return f"RunState({self.run_id!r}, agent={self.agent!r}, status={self.status.value!r})"

@@ -7,15 +7,20 @@ from dataclasses import dataclass, field
 
 import msgspec
 
-from synaptum.journal.history import History
+from synaptum.context.edits import Summary
+from synaptum.context.history import History
+from synaptum.context.size import CHARS_PER_TOKEN, message_chars, prefix_chars
 from synaptum.journal.records import (
     ApprovalDecided,
     ApprovalRequested,
+    CallKind,
     CancelRequested,
     EffectSettled,
+    ModelStarted,
     TaskCancelled,
     TaskFinished,
 )
+from synaptum.journal.tree import child_id
 from synaptum.values.messages import Content, Message, ToolCall, ToolResult
 from synaptum.values.requests import Request, Response
 from synaptum.values.usage import NO_USAGE, Usage
@@ -23,13 +28,24 @@ from synaptum.values.usage import NO_USAGE, Usage
 
 @dataclass(slots=True, eq=False)
 class Attempt:
-    """One request to the model. It shares the history's list, which only ever grows."""
+    """One request to the model. It shares the history's list, which only ever grows.
+
+    Sizes are in characters: `chars` of the messages, `sent` of the last turn's, and `intact` of
+    those that this request starts with too.
+    """
 
     prefix: Request
     messages: list[Message]
     count: int
+    chars: int
+    sent: int = 0
+    intact: int = 0
     at: float = 0.0
     error: str | None = None
+
+    @property
+    def is_edited(self) -> bool:
+        return self.intact < self.sent
 
     def request(self) -> Request:
         return msgspec.structs.replace(self.prefix, messages=tuple(self.messages[: self.count]))
@@ -37,9 +53,10 @@ class Attempt:
 
 @dataclass(slots=True, eq=False)
 class Turn:
-    """A model step. `done` is the position of the record that completed it."""
+    """A model step. `done` is the position of the record that completed it, or gave it up."""
 
     number: int
+    summary: Summary | None = None
     attempts: list[Attempt] = field(default_factory=list)
     response: Response | None = None
     corrected: bool = False
@@ -57,6 +74,10 @@ class Call:
 
     number: int
     call: ToolCall
+    kind: CallKind = "tool"
+    is_cut: bool = False
+    remote_task: str | None = None
+    usage: Usage | None = None
     request: ApprovalRequested | None = None
     decision: ApprovalDecided | None = None
     attempts: int = 0
@@ -71,7 +92,16 @@ class Call:
 
     @property
     def id(self) -> str:
-        return f"{self.number:06d}-tool"
+        return f"{self.number:06d}-{'delegate' if self.is_delegation else 'tool'}"
+
+    @property
+    def is_delegation(self) -> bool:
+        return self.kind == "child" or self.kind == "remote"
+
+    @property
+    def is_under_way(self) -> bool:
+        """Whether another agent has the work, so that it can be rejoined but no longer refused."""
+        return self.in_flight and (self.kind == "child" or self.remote_task is not None)
 
     @property
     def awaits_approval(self) -> bool:
@@ -107,10 +137,15 @@ class Task:
 
 @dataclass(slots=True, eq=False)
 class State:
-    """A run. `calls` are the last turn's, until all of them have a result.
+    """A run.
 
-    `outcomes` counts the model attempts that ended, well or badly. `tokens` is what the run has
-    spent, with an estimate in place of whatever was not measured.
+    Attributes:
+        steps: Those of all its tasks. A step's number is its index.
+        calls: The last turn's, until all of them have a result.
+        outcomes: How many attempts at the task's turns have ended, well or badly.
+        overflows: How many attempts have overflowed since the task last moved on or failed.
+        bills: Each reply's model and usage, with an estimate for whatever was not measured.
+        last_measured: The last turn whose input was measured, and its tokens.
     """
 
     run_id: str
@@ -123,18 +158,64 @@ class State:
     prefix: Request | None = None
     history: History = field(default_factory=History)
     calls: list[Call] = field(default_factory=list)
-    next_step: int = 0
+    steps: list[Turn | Call] = field(default_factory=list)
     outcomes: int = 0
+    overflows: int = 0
+    all_overflows: int = 0
+    bills: list[tuple[str | None, Usage]] = field(default_factory=list)
     tokens: int = 0
+    last_measured: tuple[Attempt, int] | None = None
 
     @property
     def task(self) -> Task:
         return self.tasks[-1]
 
+    @property
+    def chars_per_token(self) -> float:
+        """As last measured, within bounds: a short request is mostly the provider's framing."""
+        if self.last_measured is None or not self.last_measured[1]:
+            return CHARS_PER_TOKEN
+        attempt, tokens = self.last_measured
+        return min(
+            max((prefix_chars(attempt.prefix) + attempt.chars) / tokens, 1.5), CHARS_PER_TOKEN
+        )
+
     def call(self, number: int) -> Call | None:
-        """The last turn's call with this step number."""
-        index = number - self.calls[0].number if self.calls else -1
-        return self.calls[index] if 0 <= index < len(self.calls) else None
+        step = self.steps[number] if 0 <= number < len(self.steps) else None
+        return step if isinstance(step, Call) else None
+
+    def find_call(self, step_id: str) -> Call | None:
+        digits = step_id.partition("-")[0]
+        call = self.call(int(digits)) if digits.isdecimal() and len(digits) < 12 else None
+        return call if call and call.id == step_id else None
+
+    def child_ids(self) -> dict[str, str]:
+        """The run ids of the local children that have been started, by step id."""
+        return {
+            step.id: child_id(self.run_id, step.id)
+            for step in self.steps
+            if isinstance(step, Call) and step.kind == "child" and step.attempts
+        }
+
+    def number_for(self, summary: Summary | None) -> int:
+        """The step of the next model attempt: the open one, if that is for the same thing."""
+        turn = self.task.turn
+        is_retry = turn is not None and turn.response is None and turn.summary == summary
+        return turn.number if turn and is_retry else len(self.steps)
+
+    def attempt(self, prefix: Request, started: ModelStarted) -> Attempt:
+        """The request that an intent stands for."""
+        history, model = self.history, started.fallback or prefix.model
+        if started.summary is not None:
+            transcript = history.transcript(started.summary)
+            own = Request(
+                model=model, system=started.summary.instructions, sampling=prefix.sampling
+            )
+            return Attempt(own, [transcript], 1, message_chars(transcript), at=started.at)
+        if started.fallback is not None:
+            prefix = msgspec.structs.replace(prefix, model=model)
+        sizes = (history.chars, history.sent, history.intact)
+        return Attempt(prefix, history.messages, len(history.messages), *sizes, started.at)
 
     def key(self, step_id: str) -> str:
         """The idempotency key of a step: the same at every attempt, and in no other run."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
@@ -10,11 +10,13 @@ import msgspec
 
 from synaptum.journal.records import ApprovalRequested, TaskFinished
 from synaptum.journal.state import Attempt, Call, State, Task, Turn
+from synaptum.journal.tree import child_id
 from synaptum.values.messages import ToolCall
 from synaptum.values.pending import Pending
 from synaptum.values.steps import (
     AnyStep,
     ApprovalStep,
+    DelegateStep,
     FinalStep,
     ModelStep,
     Phase,
@@ -43,22 +45,36 @@ def model_step(run_id: str, turn: Turn, attempt: Attempt, replayed: bool = False
         response=response,
         usage=response.usage if response else _UNMEASURED,
         error=attempt.error,
+        summary=turn.summary is not None,
         _request=attempt.request,
     )
 
 
-def tool_step(run_id: str, call: Call, phase: Phase, replayed: bool = False) -> ToolStep:
-    return ToolStep(
-        run_id=run_id,
-        step_id=call.id,
-        phase=phase,
-        replayed=replayed,
-        at=moment(call.at),
-        call=call.call,
-        result=call.result,
-        seen=call.seen,
-        error=call.lost or (PROCESS_STOPPED if phase is Phase.WAITING else None),
-        settled_by=call.settlement.by if call.settlement else None,
+def call_step(
+    run_id: str, call: Call, phase: Phase, replayed: bool = False
+) -> ToolStep | DelegateStep:
+    common: dict[str, Any] = {
+        "run_id": run_id,
+        "step_id": call.id,
+        "phase": phase,
+        "replayed": replayed,
+        "at": moment(call.at),
+        "call": call.call,
+        "result": call.result,
+        "seen": call.seen,
+        "attempts": call.attempts,
+        "error": call.lost or (PROCESS_STOPPED if phase is Phase.WAITING else None),
+        "settled_by": call.settlement.by if call.settlement else None,
+    }
+    if not call.is_delegation:
+        return ToolStep(**common)
+    has_child = call.kind == "child" and (call.attempts or phase is Phase.ATTEMPTED)
+    return DelegateStep(
+        **common,
+        child_run_id=child_id(run_id, call.id) if has_child else None,
+        remote_task_id=call.remote_task,
+        output=call.result.text if call.result and not call.result.is_error else None,
+        usage=call.usage or _UNMEASURED,
     )
 
 
@@ -109,23 +125,28 @@ def timeline(run_id: str, task: Task, owned: bool) -> Iterator[AnyStep]:
         if step.request:
             yield approval_step(run_id, step, step.request, True)
         if step.result:
-            yield tool_step(run_id, step, Phase.COMPLETED, True)
+            yield call_step(run_id, step, Phase.COMPLETED, True)
         elif step.attempts:
             phase = Phase.WAITING if _is_uncertain(step, owned) else Phase.ATTEMPTED
-            yield tool_step(run_id, step, phase, True)
+            yield call_step(run_id, step, phase, True)
     if (text := answer(task)) is not None:
         yield final_step(run_id, task, text, True)
 
 
-def pending(state: State, owned: bool, now: float) -> tuple[Pending, ...]:
-    """What waits for a person. A cancelled task needs no approval, but its effects still count."""
-    found = []
+def pending(
+    state: State, owned: bool, now: float, below: Sequence[Pending] = ()
+) -> tuple[Pending, ...]:
+    """What waits for a person, `below` being what the open children wait for.
+
+    A cancelled task needs no approval, but its effects still count.
+    """
+    found = list(below)
     for call in state.calls:
         if _is_uncertain(call, owned):
             found.append(_pending(state, call, None))
-        elif call.awaits_approval and not (state.task.cancel or has_expired(call, now)):
+        elif call.awaits_approval and not has_expired(call, now):
             found.append(_pending(state, call, call.request))
-    return tuple(found)
+    return tuple(each for each in found if each.kind == "effect" or not state.task.cancel)
 
 
 def has_expired(call: Call, now: float) -> bool:
@@ -133,19 +154,19 @@ def has_expired(call: Call, now: float) -> bool:
     return call.awaits_approval and deadline is not None and now > deadline
 
 
-def status(state: State, owned: bool, now: float) -> Status:
+def status(state: State, owned: bool, asked: Sequence[Pending]) -> Status:
     task = state.task
     if task.end is not None:
         return Status.FINISHED if isinstance(task.end, TaskFinished) else Status.CANCELLED
     if owned:
         return Status.RUNNING
-    if any(call.unknown for call in state.calls):
+    if any(each.kind == "effect" for each in asked):
         return Status.UNCERTAIN
     if task.cancel:
         return Status.CANCELLED
     if task.failure is not None:
         return Status.FAILED
-    return Status.WAITING if pending(state, owned, now) else Status.RESUMABLE
+    return Status.WAITING if asked else Status.RESUMABLE
 
 
 def _is_uncertain(call: Call, owned: bool) -> bool:

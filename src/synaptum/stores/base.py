@@ -6,6 +6,7 @@ import secrets
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from typing import NamedTuple, Self
 
 from synaptum.journal.codec import Entry, decode, unseal
@@ -98,7 +99,11 @@ class Checkpointer(ABC):
     async def load(self, run_id: str) -> RunState:
         """Read a run, without disturbing whoever is running it. Raises `RunNotFound`."""
         stored = await self.read(run_id)
-        return RunState(fold(run_id, stored.records(run_id)), stored.owned, time.time())
+        state, children = fold(run_id, stored.records(run_id)), {}
+        for step_id, child in state.child_ids().items():
+            with suppress(RunNotFound):  # Its parent's intent comes before its own first record.
+                children[step_id] = await self.load(child)
+        return RunState(state, stored.owned, time.time(), children)
 
     @abstractmethod
     async def claim(self, run_id: str) -> Claim:

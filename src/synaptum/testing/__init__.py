@@ -2,12 +2,14 @@
 
 from synaptum.testing.contract.kit import store_test
 from synaptum.testing.crash.kit import CrashReport, crash_test
+from synaptum.testing.meter import Meter
 from synaptum.testing.replay.kit import replay_test
 from synaptum.testing.script import FakeGateway, calls, says, scripted_or_live, together
 
 __all__ = [
     "CrashReport",
     "FakeGateway",
+    "Meter",
     "calls",
     "crash_test",
     "replay_test",

@@ -5,17 +5,28 @@ from __future__ import annotations
 import inspect
 import json
 import re
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
+from collections.abc import (
+    AsyncIterator,
+    Awaitable,
+    Callable,
+    Iterable,
+    Iterator,
+    Mapping,
+    Sequence,
+)
+from itertools import chain
 from typing import Any
 
 import msgspec
 
 from synaptum.gateways.base import Gateway, RunsTools
 from synaptum.gateways.environment import gateway_from_environment
+from synaptum.journal.tree import root_id
+from synaptum.testing.meter import Meter
 from synaptum.tools.results import to_text
 from synaptum.tools.tool import AnyTool
 from synaptum.values.deltas import Delta, ReasoningDelta, TextDelta, ToolCallDelta
-from synaptum.values.errors import ConfigurationError
+from synaptum.values.errors import ConfigurationError, ContextOverflow
 from synaptum.values.messages import Message, Part, Reasoning, Role, Text, ToolCall
 from synaptum.values.requests import Finish, ModelContext, Request, Response
 from synaptum.values.usage import Usage
@@ -23,6 +34,7 @@ from synaptum.values.usage import Usage
 Reply = Response | str | BaseException
 ScriptItem = Reply | Callable[[Request], Reply | Awaitable[Reply]]
 SCRIPTED_USAGE = Usage(input=100, output=20, cache_read=0)
+_SUMMARY = "(A scripted summary of the earlier turns.)"
 
 
 def says(
@@ -57,29 +69,57 @@ class FakeGateway(RunsTools):
         script: For each model call: a response from `says` or `calls`, a string to say, an
             exception to raise, or a function from the `Request` to one of those.
         tools: Stand-ins for the agent's tools with the same names. By default its own are run.
+        delegates: The scripts of sub-agents, by name. Each delegation starts its script afresh.
+        summary: The reply to every request for a summary, which takes no place in the script.
+        meter: Estimates usage from each request. Without it, a reply has the script's usage.
     """
 
     model = "scripted"
 
-    def __init__(self, *script: ScriptItem, tools: Iterable[AnyTool] = ()) -> None:
+    def __init__(
+        self,
+        *script: ScriptItem,
+        tools: Iterable[AnyTool] = (),
+        delegates: Mapping[str, Sequence[ScriptItem]] | None = None,
+        summary: ScriptItem = _SUMMARY,
+        meter: Meter | None = None,
+    ) -> None:
         super().__init__(tools)
-        for item in script:
+        self._script, self._summary, self._meter = script, summary, meter
+        self._delegates = dict(delegates or {})
+        for name, items in self._delegates.items():
+            if not isinstance(items, (list, tuple)):
+                raise ConfigurationError(f"The script of {name!r} must be a list of replies.")
+        for item in chain(script, [summary], *self._delegates.values()):
             if not callable(item):
                 _require_reply(item)
-        self._script = script
+            if isinstance(item, ContextOverflow) and meter and meter.window:
+                raise ConfigurationError(
+                    "Script an overflow, or give the meter a window; not both."
+                )
 
     async def invoke_model(self, request: Request, ctx: ModelContext) -> Response:
-        if ctx.position >= len(self._script):
-            raise ConfigurationError(
-                f"The script has {len(self._script)} replies, and run {ctx.run_id!r} needs another "
-                f"for step {ctx.step_id}. Add one, ending with says(...)."
-            )
-        item = self._script[ctx.position]
+        read = self._meter._read(request, ctx) if self._meter else None
+        item = self._summary if ctx.summary else self._item(ctx)
         answer = item(request) if callable(item) else item
         reply = _require_reply(await answer if inspect.isawaitable(answer) else answer)
         if isinstance(reply, BaseException):
             raise reply
-        return says(reply) if isinstance(reply, str) else reply
+        response = says(reply) if isinstance(reply, str) else reply
+        return self._meter._bill(read, response) if self._meter and read else response
+
+    def _item(self, ctx: ModelContext) -> ScriptItem:
+        is_child = root_id(ctx.run_id) != ctx.run_id
+        script = self._delegates.get(ctx.agent, ()) if is_child else self._script
+        # A request that the meter turned away never reached the script.
+        position = ctx.position - (ctx.overflows if self._meter and self._meter.window else 0)
+        if position >= len(script):
+            where = f" to delegates={{{ctx.agent!r}: [...]}}" if is_child else ""
+            raise ConfigurationError(
+                f"The script has {len(script)} replies, and run {ctx.run_id!r} needs another "
+                f"for step {ctx.step_id}. Add one{where}, ending with says(...)."
+            )
+        return script[position]
 
     async def stream_model(
         self, request: Request, ctx: ModelContext
@@ -90,9 +130,15 @@ class FakeGateway(RunsTools):
         yield response
 
 
-def scripted_or_live(*script: ScriptItem) -> Gateway:
-    """The real model that the environment names or, if it names none, this script."""
-    return gateway_from_environment() or FakeGateway(*script)
+def scripted_or_live(
+    *script: ScriptItem,
+    delegates: Mapping[str, Sequence[ScriptItem]] | None = None,
+    summary: ScriptItem = _SUMMARY,
+    meter: Meter | None = None,
+) -> Gateway:
+    """The real model that the environment names or, if it names none, this `FakeGateway`."""
+    live = gateway_from_environment()
+    return live or FakeGateway(*script, delegates=delegates, summary=summary, meter=meter)
 
 
 def _require_reply(item: object) -> Reply:

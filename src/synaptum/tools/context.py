@@ -22,3 +22,5 @@ class ToolContext:
     deps: Any = None
     # The agent's tool, and the arguments that were validated and approved for it.
     _bound: tuple[Any, dict[str, Any]] | None = field(default=None, repr=False)
+    # The run, for built-in tools.
+    _job: Any = field(default=None, repr=False)

@@ -79,7 +79,15 @@ class BadAnswer(SynaptumError):
 
 
 class LimitExceeded(SynaptumError):
-    """A limit or a policy ended the run. It can be resumed under a looser one."""
+    """A limit or a policy ended the run. It can be resumed under a looser one.
+
+    Attributes:
+        run_id: The run whose limit it was. A sub-agent can be stopped by an ancestor's.
+    """
+
+    def __init__(self, message: str, run_id: str | None = None) -> None:
+        super().__init__(message)
+        self.run_id = run_id
 
 
 class ToolError(SynaptumError):

@@ -19,6 +19,7 @@ class Limits:
         max_retry_wait: The longest wait before a retry, in seconds, whatever the provider asks.
         max_corrections: Times in a row that a cut, empty or invalid answer is sent back to the
             model. One more raises `BadAnswer`.
+        max_depth: Levels of sub-agents below this agent. A deeper delegation is refused.
     """
 
     max_steps: int = 100
@@ -26,12 +27,14 @@ class Limits:
     max_retries: int = 3
     max_retry_wait: float = 60
     max_corrections: int = 3
+    max_depth: int = 4
 
     def __post_init__(self) -> None:
         require_number("Limits.max_steps", self.max_steps, least=1)
         require_number("Limits.max_retries", self.max_retries, least=0)
         require_number("Limits.max_retry_wait", self.max_retry_wait, least=0, whole=False)
         require_number("Limits.max_corrections", self.max_corrections, least=0)
+        require_number("Limits.max_depth", self.max_depth, least=0)
         if self.max_tool_chars is not None:
             require_number("Limits.max_tool_chars", self.max_tool_chars, least=1)
 

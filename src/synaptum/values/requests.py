@@ -91,15 +91,19 @@ class ModelContext(Value, frozen=True, kw_only=True):
     Attributes:
         agent: The name of the agent that is asking.
         position: How many model attempts of this run have a recorded outcome. It picks the next
-            item of a script.
+            item of a script. Summaries do not count.
+        overflows: How many of those outcomes were a `ContextOverflow`.
         idempotency_key: The same for every attempt at this step, in any process. A provider that
             sends it mixes in a hash of the body.
         fallback: Whether this attempt is for the gateway's fallback model.
+        summary: Whether the model is asked to summarise old turns, and not to work on the task.
     """
 
     run_id: str = ""
     step_id: str = ""
     agent: str = ""
     position: int = 0
+    overflows: int = 0
     idempotency_key: str = ""
     fallback: bool = False
+    summary: bool = False

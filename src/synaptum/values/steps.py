@@ -73,11 +73,13 @@ class ModelStep(Step):
         response: The reply, once `COMPLETED`.
         usage: The reply's usage. It is unmeasured in every other phase.
         error: What went wrong, when `FAILED`.
+        summary: Whether the model was asked to summarise old turns, and not to work on the task.
     """
 
     response: Response | None = None
     usage: Usage = Usage()  # noqa: RUF009 (immutable)
     error: str | None = None
+    summary: bool = False
     _request: Callable[[], Request] = field(repr=False, compare=False)
 
     @property
@@ -93,6 +95,7 @@ class ToolStep(Step):
     Attributes:
         result: The whole result, once `COMPLETED`.
         seen: The result as it entered the model's context, after the cap.
+        attempts: How many times the tool has been started.
         error: How the outcome was lost, if it ever was unknown.
         settled_by: Who said whether the effect had happened, if someone had to.
     """
@@ -100,6 +103,38 @@ class ToolStep(Step):
     call: ToolCall
     result: ToolResult | None = None
     seen: ToolResult | None = field(default=None, repr=False)
+    attempts: int = 0
+    error: str | None = None
+    settled_by: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class DelegateStep(Step):
+    """A task handed to another agent, whose name and brief are in `call`.
+
+    A local child's steps come between this step's `ATTEMPTED` and `COMPLETED`, with their own
+    `run_id`. Its `FinalStep` does not: its answer is here.
+
+    Attributes:
+        child_run_id: The run of a local child, in the same store.
+        remote_task_id: The task of a remote one.
+        result: The whole answer, or why there is none, once `COMPLETED`.
+        seen: The result as it entered the model's context, after the cap.
+        output: The answer, of the child's output type. In a stored run it is text.
+        attempts: How many times the task has been handed over.
+        usage: What a local child and its own children spent.
+        error: How the outcome was lost, if it ever was unknown.
+        settled_by: Who said whether a remote task had been started, if someone had to.
+    """
+
+    call: ToolCall
+    child_run_id: str | None = None
+    remote_task_id: str | None = None
+    result: ToolResult | None = None
+    seen: ToolResult | None = field(default=None, repr=False)
+    output: Any = None
+    usage: Usage = Usage()  # noqa: RUF009 (immutable)
+    attempts: int = 0
     error: str | None = None
     settled_by: str | None = None
 
@@ -130,11 +165,11 @@ class FinalStep(Step, Generic[OutputT]):
 
     Attributes:
         output: The text, or a value of the agent's `output` type.
-        usage: The sum over the task's replies.
+        usage: The sum over the task's replies, and those of its local sub-agents.
     """
 
     output: OutputT
     usage: Usage
 
 
-AnyStep = ModelStep | ToolStep | ApprovalStep | FinalStep[Any]
+AnyStep = ModelStep | ToolStep | DelegateStep | ApprovalStep | FinalStep[Any]

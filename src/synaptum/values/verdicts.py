@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from datetime import timedelta
+from decimal import Decimal
 from enum import IntEnum
 from typing import Any
 
 from synaptum.values.errors import ConfigurationError
+from synaptum.values.prices import Prices
 
 
 class Risk(IntEnum):
@@ -77,7 +79,9 @@ Rule = Callable[[Proposal], Verdict | Awaitable[Verdict]]
 class Budget:
     """The most that a run may spend. Unlike a rule, it is consulted before each model turn."""
 
-    tokens: int
+    tokens: int | None
+    money: Decimal | None
+    prices: Prices
 
 
 Policy = Rule | Budget

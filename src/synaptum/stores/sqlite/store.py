@@ -13,6 +13,7 @@ from sqlite3 import Connection
 from typing import TypeVar
 
 from synaptum.stores.base import Batch, Checkpointer, Claim, Head, Stored, not_found
+from synaptum.stores.sqlite.file import explain
 from synaptum.stores.sqlite.presence import Presence
 from synaptum.stores.sqlite.tables import Tables
 from synaptum.stores.sqlite.worker import Worker
@@ -41,7 +42,11 @@ class SqliteCheckpointer(Checkpointer):
                 "MemoryCheckpointer()."
             )
         require_number("patience", patience, least=0, whole=False)
-        self._path = Path(path).expanduser().resolve()
+        self._path = Path(os.path.expanduser(path)).resolve()
+        if self._path.is_dir():
+            raise ConfigurationError(
+                f"{self._path} is a folder. Name a file in it, such as runs.db."
+            )
         self.location, self.patience = str(self._path), patience
         presence, lock_wait = Presence(self._path), min(patience, 5.0)
         self._tables = Tables(self.location, presence)
@@ -66,7 +71,7 @@ class SqliteCheckpointer(Checkpointer):
             raise
 
     async def read(self, run_id: str) -> Stored:
-        if not self._path.exists():
+        if not self._exists():
             raise not_found(self.location, run_id)
         return await self._on(self._reader, partial(self._tables.read, run_id))
 
@@ -76,7 +81,7 @@ class SqliteCheckpointer(Checkpointer):
         return await self._on(self._writer, partial(self._tables.post, run_id, key, body, deadline))
 
     async def heads(self, statuses: Collection[Status]) -> Sequence[Head]:
-        if not self._path.exists():
+        if not self._exists():
             return []
         return await self._on(self._reader, partial(self._tables.heads, statuses))
 
@@ -88,6 +93,15 @@ class SqliteCheckpointer(Checkpointer):
             self._stop()
         else:
             await asyncio.to_thread(self._stop)
+
+    def _exists(self) -> bool:
+        """Reading must not make a store of a path that is mistyped, or of an empty file."""
+        try:
+            return self._path.stat().st_size > 0
+        except (FileNotFoundError, NotADirectoryError):
+            return False
+        except OSError as error:
+            raise explain(self._path, error) from error
 
     def _on(self, worker: Worker, operation: Callable[[Connection], T]) -> asyncio.Future[T]:
         if not self._stop.alive:

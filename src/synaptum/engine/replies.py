@@ -1,0 +1,60 @@
+"""Preparing a model's reply for the journal."""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+
+import msgspec
+
+from synaptum.engine.job import Blueprint
+from synaptum.journal.records import CallKind, ModelAnswered
+from synaptum.tools.built_in import CALL_TOOL
+from synaptum.values.errors import ConfigurationError
+from synaptum.values.messages import Part, ToolCall
+from synaptum.values.requests import Response
+
+
+def answered(agent: Blueprint, number: int, response: object) -> ModelAnswered:
+    if not isinstance(response, Response):
+        raise ConfigurationError(
+            f"The gateway answered with a {type(response).__name__}. It must return a Response."
+        )
+    kinds = tuple([_kind(agent, call) for call in response.message.calls])
+    plain = kinds.count("tool") == len(kinds)
+    return ModelAnswered(number, _with_call_ids(response, number), () if plain else kinds)
+
+
+def _kind(agent: Blueprint, call: ToolCall) -> CallKind:
+    if call.name in agent.delegates:
+        return "child"
+    if call.name in agent.remotes:
+        return "remote"
+    if call.name == CALL_TOOL and CALL_TOOL in agent.built_in:
+        name = call.arguments.get("name")
+        is_tool = isinstance(name, str) and not (name in agent.delegates or name in agent.remotes)
+        if is_tool and call.arguments.keys() <= {"name", "arguments"}:
+            return "catalogue"
+    return "tool"
+
+
+def _with_call_ids(response: Response, number: int) -> Response:
+    """Give every call an id of its own, before it is journaled, so a resume sends the same."""
+    parts: list[Part] = []
+    taken, changed = {""}, False
+    for index, part in enumerate(response.message.content):
+        if isinstance(part, ToolCall):
+            if part.id in taken:
+                part, changed = msgspec.structs.replace(part, id=_call_id(number, index)), True
+            taken.add(part.id)
+        parts.append(part)
+    if not changed:
+        return response
+    message = msgspec.structs.replace(response.message, content=tuple(parts))
+    return msgspec.structs.replace(response, message=message)
+
+
+def _call_id(number: int, index: int) -> str:
+    """Nine letters and digits, the only form that every provider takes."""
+    digest = hashlib.sha256(f"{number}/{index}".encode()).digest()
+    return base64.b64encode(digest[:9], b"Aa").decode()[:9]

@@ -1,0 +1,76 @@
+"""Delegates as a model sees them, and the kind whose work is done by another process."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Annotated, Any
+
+import msgspec
+
+from synaptum.tools.context import ToolContext
+from synaptum.tools.tool import AnyTool, tool
+from synaptum.values.pending import Happened
+from synaptum.values.verdicts import Risk
+
+Brief = Annotated[str, "The task, and all that the agent needs to know. It sees nothing else."]
+
+
+class RemoteAgent(ABC):
+    """A delegate that runs elsewhere. The id of its task is journaled, so a resume rejoins it.
+
+    Attributes:
+        risk: What policies take a delegation for, since they cannot see the calls made there.
+        timeout: The seconds to wait for an answer, each time that the run is resumed.
+    """
+
+    name: str
+    description: str
+    risk: Risk = Risk.DESTRUCTIVE
+    timeout: float | None = None
+
+    @abstractmethod
+    async def start(self, brief: str, ctx: ToolContext) -> str | Happened:
+        """Send the brief, and return the task's id at once, or the answer if there is no task.
+
+        `ToolError` says that nothing was started. Any other error is an unknown effect.
+        """
+
+    @abstractmethod
+    async def join(self, task_id: str, ctx: ToolContext) -> object:
+        """Wait for the task's answer.
+
+        `ToolError` says that it ended badly. Any other error fails the run, which can be resumed.
+        """
+
+    @abstractmethod
+    async def cancel(self, task_id: str) -> None:
+        """Ask for the task to be stopped."""
+
+
+def remote_tool(remote: RemoteAgent) -> AnyTool:
+    async def delegate(brief: Brief, ctx: ToolContext) -> object:
+        call = ctx._job.call(ctx.step_id)
+        if call.remote_task is None:
+            started = await remote.start(brief, ctx)
+            if isinstance(started, Happened):
+                return started.result
+            await ctx._job.remember_remote_task(call, started)
+        return await remote.join(call.remote_task, ctx)
+
+    return _described(delegate, remote.name, remote.description, remote.risk, remote.timeout)
+
+
+def local_tool(name: str, description: str) -> AnyTool:
+    """Only its definition is used: the engine runs the child. The child's calls have the risks."""
+
+    def delegate(brief: Brief) -> None: ...
+
+    return _described(delegate, name, description, Risk.READ, None)
+
+
+def _described(
+    function: Callable[..., Any], name: str, description: str, risk: Risk, timeout: float | None
+) -> AnyTool:
+    made = tool(function, name=name, risk=risk, timeout=timeout)
+    return msgspec.structs.replace(made, description=description)
