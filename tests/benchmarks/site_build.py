@@ -1,8 +1,10 @@
 """Time the site's build: fresh, cached, MkDocs alone, and with ten times the examples.
 
-    uv run --extra site python tests/benchmarks/site_build.py
+    uv run --extra site --group docs python tests/benchmarks/site_build.py
 
-It works on a copy of the project. "MkDocs alone" builds the very same pages, saved as files.
+It works on a copy of the project. "MkDocs alone" builds the very same pages and assets, saved as
+files, with every plugin but the generator, so mkdocstrings still renders the reference. The fresh
+build includes fetching what the Run button needs.
 """
 
 import os
@@ -41,7 +43,8 @@ def build(root: Path, config: str = "mkdocs.yml") -> float:
 def copy_project(root: Path, times: int) -> int:
     for name in ("docs", "examples", "src"):
         shutil.copytree(PROJECT / name, root / name)
-    shutil.copy(PROJECT / "mkdocs.yml", root)
+    for name in ("mkdocs.yml", "pyproject.toml", "README.md"):
+        shutil.copy(PROJECT / name, root)
     for folder in [path for path in (root / "examples").iterdir() if path.is_dir()]:
         for copy in range(1, times):
             shutil.copytree(folder, folder.with_name(f"{folder.name}{copy}"))

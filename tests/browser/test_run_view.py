@@ -1,19 +1,11 @@
 """The view of a run, in Chromium."""
 
-import shutil
-
 import pytest
-from playwright.async_api import async_playwright, expect
+from playwright.async_api import expect
 
 from synaptum import MemoryCheckpointer
 from synaptum.reports import html
 from tests.reports.scenes import hostile, incident, long_run
-
-
-@pytest.fixture
-async def browser():
-    async with async_playwright() as playwright:
-        yield await playwright.chromium.launch(executable_path=shutil.which("chromium"))
 
 
 async def visit(browser, tmp_path, text, **options):

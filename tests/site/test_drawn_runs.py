@@ -66,5 +66,22 @@ def test_of_many_runs_a_few_are_drawn_under_names_that_do_not_change(observe):
     assert found[-1].run_id not in drawn
 
 
+def test_each_parent_gets_its_own_children_and_is_drawn_before_them(observe):
+    program = """
+    for answer in ("first", "second"):
+        boss = Agent("boss", delegates=[Agent("scout", instructions="Look.")])
+        script = [*[calls("scout", brief="Look.")] * 2, says("Done.")]
+        model = FakeGateway(*script, delegates={"scout": [says(answer)]})
+        boss.run_sync("Go.", session=Session("job", model))
+    work(1, "last")
+    """
+    found = journals(observe(OBSERVER, AGENT + program).captured[NOTES])
+    parents = [load(journal, found) for journal in found if journal.run_id == "job"]
+    answers = [[child.answer for child in run.children.values()] for run in parents]
+    assert answers == [["first", "first"], ["second", "second"]]
+    chosen = [journal.run_id for journal in choose(found)]
+    assert chosen == ["job", "job/000001-delegate", "job/000003-delegate", "last"]
+
+
 def test_a_program_with_no_run_has_no_section(observe):
     assert section(observe(OBSERVER, "print(1)"), "en") == ""

@@ -1,0 +1,168 @@
+"""Editing and running examples in the page, in the real Pyodide."""
+
+import re
+from pathlib import Path
+from textwrap import dedent
+
+import pytest
+from playwright.async_api import expect
+
+from synaptum.literate.catalogue import Catalogue
+
+EXAMPLES = Catalogue.at(Path(__file__).parents[2] / "examples").examples()
+FIRST = "examples/agents/01_one_agent_one_tool/"
+ENDED = re.compile("finished|failed|flooded|broken")
+
+
+async def outcome(tab):
+    panel = tab.locator(".playground")
+    await expect(panel).to_have_attribute("data-state", ENDED)
+    printed = await tab.locator(".playground-output").text_content()
+    return await panel.get_attribute("data-state"), printed
+
+
+async def published(tab):
+    block = tab.locator("h2:is(#what-it-prints, #lo-que-imprime) + .language-text code")
+    return "".join(await block.all_text_contents()).removesuffix("\n")
+
+
+async def start(tab, program):
+    """Replace the program and run it, as a reader at the keyboard would."""
+    if await tab.locator(".playground-editor").is_hidden():
+        await tab.get_by_role("button", name="Edit", exact=True).press("Enter")
+    editor = tab.get_by_role("textbox", name="The program")
+    await editor.press("ControlOrMeta+a")
+    await tab.keyboard.insert_text(dedent(program))
+    await editor.press("ControlOrMeta+Enter")
+
+
+@pytest.mark.parametrize("key", EXAMPLES)
+async def test_an_example_prints_what_its_page_publishes_or_says_why_it_cannot(tab, key):
+    await tab.goto(f"examples/{key.removesuffix('.py')}/")
+    await expect(tab.locator(".playground, .cannot-run")).to_be_visible()
+    if await tab.locator(".cannot-run").count():
+        pytest.skip(await tab.locator(".cannot-run").inner_text())
+    await tab.locator(".playground-run").click()
+    assert await outcome(tab) == ("finished", await published(tab))
+
+
+async def test_an_example_that_kills_a_process_has_no_button_but_shows_its_run(tab):
+    await tab.goto("examples/guarantees/02_killed_and_resumed/")
+    await expect(tab.locator(".cannot-run")).to_contain_text("it needs other processes")
+    await expect(tab.locator(".playground")).to_have_count(0)
+    await tab.locator(".sr-step summary", has_text="send_receipt").last.click()
+    await expect(tab.locator(".sr-step[open]")).to_contain_text("sent the receipt for INV-7")
+
+
+async def test_an_edit_changes_the_output_and_reset_brings_it_back(tab):
+    asked = []
+    tab.context.on("request", lambda request: asked.append(request.url))
+    await tab.goto(FIRST)
+    source = await tab.locator(".whole-file code").text_content()
+    early = {url.rpartition("/")[2] for url in asked if "/playground/" in url}
+    assert early == {"panel.js", "panel.css"}
+    await start(tab, source.replace("looking up", "<b>searching</b> for"))
+    edited = (await published(tab)).replace("looking up", "<b>searching</b> for")
+    assert await outcome(tab) == ("finished", edited)
+    assert edited != await published(tab)
+    await tab.get_by_role("button", name="Reset").click()
+    await tab.keyboard.press("Enter")  # The focus has moved to Run.
+    assert await outcome(tab) == ("finished", await published(tab))
+
+
+async def test_endless_programs_are_stopped_and_the_next_one_runs(tab):
+    await tab.goto(FIRST)
+    await start(tab, "print('spinning')\nwhile True: pass")
+    await expect(tab.locator(".playground-output")).to_have_text("spinning")
+    (python,) = [worker for worker in tab.workers if "/playground/" in worker.url]
+    async with python.expect_event("close"):
+        await tab.get_by_role("button", name="Stop").click()
+    await expect(tab.locator(".playground-status")).to_have_text("Stopped.")
+
+    await start(tab, "while True: print('more' * 20)")
+    state, printed = await outcome(tab)
+    assert (state, len(printed)) == ("flooded", 100_001)
+
+    await start(tab, "print('año', end='')")
+    assert await outcome(tab) == ("finished", "año")
+
+
+async def test_an_error_names_its_line_and_leaves_nothing_for_the_next_run(tab):
+    await tab.goto(FIRST)
+    await start(tab, "import sys\nsys.left = open('left', 'w')\n1 / 0")
+    state, printed = await outcome(tab)
+    assert state == "failed"
+    assert printed.split("\n")[1:3] == [
+        '  File "examples/agents/01_one_agent_one_tool.py", line 3, in <module>',
+        "    1 / 0",
+    ]
+    await start(tab, "import os, sys\nprint(os.listdir(), hasattr(sys, 'left'))\nsys.exit('Bye')")
+    assert await outcome(tab) == ("failed", "[] False\nBye")
+
+
+DURABLE = """
+import asyncio, js
+from synaptum import Agent, Session, SqliteCheckpointer, tool
+from synaptum.testing import FakeGateway, calls, says
+
+@tool
+def pay() -> None:
+    "Pay."
+    print("paid")
+
+@tool(idempotent=True, timeout=0.01)
+async def stall() -> None:
+    "Never return."
+    await asyncio.Event().wait()
+
+agent = Agent("payer", tools=[pay, stall])
+model = FakeGateway(calls("pay"), calls("stall"), says("Done."))
+
+async def begin():
+    async with SqliteCheckpointer("runs.db") as store:
+        async for step in agent.run("Pay.", session=Session("r", model, store)):
+            if step.step_id == "000002-model":
+                break
+
+print(hasattr(js.WebAssembly, "Suspending"), asyncio.run(asyncio.to_thread(len, "abc")))
+asyncio.run(begin())
+print(agent.run_sync(session=Session("r", model, SqliteCheckpointer("runs.db"))).output)
+"""
+
+
+@pytest.mark.parametrize("jspi", [True, False])
+async def test_sqlite_timers_and_asyncio_run_work_with_and_without_jspi(tab, site, jspi):
+    if not jspi:
+        worker = (site.folder / "assets/playground/worker.js").read_text(encoding="utf-8")
+        body = f"delete WebAssembly.Suspending; delete WebAssembly.promising;\n{worker}"
+        serve = {"body": body, "content_type": "text/javascript"}
+        await tab.context.route("**/worker.js", lambda route: route.fulfill(**serve))
+    await tab.goto(FIRST)
+    await start(tab, DURABLE)
+    assert await outcome(tab) == ("finished", f"{jspi} 3\npaid\nDone.")
+
+
+async def test_the_keyboard_can_indent_and_can_leave_the_editor(tab):
+    await tab.goto(FIRST)
+    await tab.get_by_role("button", name="Edit", exact=True).press("Enter")
+    editor = tab.get_by_role("textbox", name="The program")
+    await expect(editor).to_be_focused()
+    await tab.keyboard.press("Tab")
+    await tab.keyboard.type("fs/np")  # Outside the editor, these are the theme's shortcuts.
+    assert (await editor.inner_text()).startswith("    fs/np")
+    await tab.keyboard.press("Escape")
+    await tab.keyboard.press("Tab")
+    await expect(editor).not_to_be_focused()
+
+
+async def test_a_failed_download_is_explained_and_can_be_tried_again(tab, complaints):
+    await tab.context.route("**/*.whl", lambda route: route.fulfill(status=503))
+    await tab.goto(FIRST)
+    await tab.locator(".playground-run").click()
+    state, printed = await outcome(tab)
+    assert state == "broken"
+    assert ".whl: HTTP 503" in printed
+    await tab.context.unroute("**/*.whl")
+    await tab.locator(".playground-run").click()
+    assert await outcome(tab) == ("finished", await published(tab))
+    complaints[:] = [complaint for complaint in complaints if "503" not in complaint]
