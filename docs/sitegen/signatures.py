@@ -58,7 +58,8 @@ def _path(base: object) -> str:
 def _add_constructor(cls: Class) -> None:
     """msgspec makes one from the fields, as `dataclass` does, but griffe knows only the latter."""
     members = {name: m for each in [*cls.mro()[::-1], cls] for name, m in each.members.items()}
-    kind = ParameterKind.positional_or_keyword
+    by_name = str(cls.keywords.get("kw_only")) == "True"
+    kind = ParameterKind.keyword_only if by_name else ParameterKind.positional_or_keyword
     fields = [
         Parameter(name, annotation=member.annotation, default=member.value, kind=kind)
         for name, member in members.items()
@@ -87,6 +88,14 @@ def _inherit(cls: Class, base: Class) -> None:
 def _hide_private_names(function: Function) -> None:
     shown = [each for each in function.parameters if not each.name.startswith("_")]
     for each in shown:
-        if isinstance(each.default, ExprName) and each.default.name.startswith("_"):
-            each.default = "..."
+        if isinstance(each.default, ExprName) and each.default.name.isupper():
+            each.default = _value(each.default, function)
     function.parameters = Parameters(*shown)
+
+
+def _value(constant: ExprName, function: Function) -> str:
+    """A default is of more use to a reader than the name of the constant that holds it."""
+    try:
+        return str(function.modules_collection[constant.canonical_path].value or "...")
+    except KeyError:
+        return "..."
