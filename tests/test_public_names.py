@@ -7,14 +7,13 @@ import synaptum
 def test_the_root_namespace():
     assert " ".join(synaptum.__all__) == (
         "Agent ApprovalStep BadAnswer Compaction ConfigurationError ContextOverflow DecisionError "
-        "DelegateStep Delta "
-        "Discard Document FinalStep Finish Gateway Happened Image JournalError LimitExceeded "
-        "Limits LocalGateway MemoryCheckpointer Message ModelContext ModelStep NotHappened Pending "
-        "Phase Price ProviderError Reasoning ReasoningDelta Request Response Risk Role Run RunBusy "
-        "RunCancelled RunNotFound RunState Sampling Session SqliteCheckpointer Status Suspended "
-        "SynaptumError Text TextDelta Tool ToolCall ToolCallDelta ToolContext ToolDefinition "
-        "ToolError ToolResult ToolStep UncertainEffect Usage cap_tool_output economy open_store "
-        "tool"
+        "DelegateStep Delta Discard Document Economy FinalStep Finish Gateway Happened Image "
+        "JournalError LimitExceeded Limits LocalGateway MemoryCheckpointer Message ModelContext "
+        "ModelStep NotHappened Pending Phase Price ProviderError Reasoning ReasoningDelta Request "
+        "Response Risk Role Run RunBusy RunCancelled RunNotFound RunState Sampling Session "
+        "SqliteCheckpointer Status Suspended SynaptumError Text TextDelta Tool ToolCall "
+        "ToolCallDelta ToolContext ToolDefinition ToolError ToolResult ToolStep UncertainEffect "
+        "Usage WhatIf cap_tool_output economy open_store tool what_if"
     )
 
 

@@ -6,11 +6,13 @@ from synaptum.context.compaction import Compaction
 from synaptum.gateways.base import Gateway
 from synaptum.gateways.local import LocalGateway
 from synaptum.journal.run_state import RunState
-from synaptum.reports.economy import economy
+from synaptum.reports.costs.figures import Economy, economy
+from synaptum.reports.costs.what_if import WhatIf, what_if
 from synaptum.run import Run
 from synaptum.session import Session
 from synaptum.stores.memory import MemoryCheckpointer
 from synaptum.stores.opening import open_store
+from synaptum.stores.postgres import PostgresCheckpointer
 from synaptum.stores.sqlite import SqliteCheckpointer
 from synaptum.tools.context import ToolContext
 from synaptum.tools.tool import Tool, tool
@@ -76,6 +78,7 @@ __all__ = [
     "Delta",
     "Discard",
     "Document",
+    "Economy",
     "FinalStep",
     "Finish",
     "Gateway",
@@ -92,6 +95,7 @@ __all__ = [
     "NotHappened",
     "Pending",
     "Phase",
+    "PostgresCheckpointer",
     "Price",
     "ProviderError",
     "Reasoning",
@@ -123,8 +127,10 @@ __all__ = [
     "ToolStep",
     "UncertainEffect",
     "Usage",
+    "WhatIf",
     "cap_tool_output",
     "economy",
     "open_store",
     "tool",
+    "what_if",
 ]

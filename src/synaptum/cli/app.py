@@ -13,13 +13,13 @@ from typing import Any, NoReturn
 import typer
 
 from synaptum import SynaptumError
-from synaptum.cli import deciding, moving, reading, terminal
+from synaptum.cli import costing, deciding, moving, reading, terminal
 from synaptum.cli.new import new
 
 _COMMANDS: dict[str, Callable[..., Any]] = {
     "runs": reading.runs,
     "show": reading.show,
-    "economy": reading.economy,
+    "economy": costing.economy,
     "pending": reading.pending,
     "approve": deciding.approve,
     "deny": deciding.deny,

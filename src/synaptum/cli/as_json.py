@@ -6,6 +6,7 @@ import base64
 import dataclasses
 import json
 from datetime import datetime
+from decimal import Decimal
 from typing import Any
 
 import msgspec
@@ -25,7 +26,8 @@ def of_status(run: RunState) -> dict[str, Any]:
 
 def of_run(run: RunState) -> dict[str, Any]:
     tasks = [of_entry(task) | {"steps": list(map(of_entry, task.steps))} for task in run.tasks]
-    return of_status(run) | {"tasks": tasks}
+    children = {step_id: of_run(child) for step_id, child in run.children.items()}
+    return of_status(run) | {"tasks": tasks, "children": children}
 
 
 def of_entry(source: object, *, request: bool = False) -> dict[str, Any]:
@@ -45,6 +47,8 @@ def _plain(value: object) -> Any:
         return {name: getattr(value, name) for name in names if not name.startswith("_")}
     if isinstance(value, datetime):
         return value.isoformat()
+    if isinstance(value, Decimal):
+        return f"{value:f}"
     if isinstance(value, bytes):
         return base64.b64encode(value).decode()
     raise TypeError(f"{type(value).__name__} has no JSON form")

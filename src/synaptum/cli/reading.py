@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import AsyncIterator
 from typing import Annotated
 
 import typer
 
-import synaptum
 from synaptum import RunState, Status, control
 from synaptum.cli.as_json import of_entry, of_run, of_status, print_json
 from synaptum.cli.errors import CommandError
@@ -20,7 +18,6 @@ from synaptum.reports.html import page
 from synaptum.reports.timeline import Entry, Wording, moment, timeline
 
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON, with nothing shortened.")]
-_ASCII_MARKS = str.maketrans({"·": "-", "—": "-", "⚠": "!", "→": "->"})
 
 
 async def runs(
@@ -82,22 +79,6 @@ async def show(
             layout.status(run)
 
 
-async def economy(
-    run_id: RunArgument, as_json: JsonOption = False, setting: StoreOption = None
-) -> None:
-    """Report what a run's context cost, and why."""
-    async with opened(setting, run_id) as store:
-        figures = synaptum.economy(await store.load(run_id))
-    if as_json:
-        print_json(figures)
-        return
-    out, report = Terminal(), figures.report()
-    if not sys.stdout.encoding.lower().startswith("utf"):
-        report = report.translate(_ASCII_MARKS)
-    for line in report.split("\n"):
-        out.line(line)
-
-
 async def pending(as_json: JsonOption = False, setting: StoreOption = None) -> None:
     """List the approvals and unknown effects that wait for a person."""
     async with opened(setting) as store:
@@ -113,7 +94,7 @@ async def pending(as_json: JsonOption = False, setting: StoreOption = None) -> N
 
 
 def _entries_of(run: RunState, step_id: str, say: Wording) -> list[Entry]:
-    if found := [entry for entry in timeline(run, say) if entry.step_id == step_id]:
+    if found := [entry for entry in timeline(run, say) if entry.address == step_id]:
         return found
     steps = run.steps
     span = f"{steps[0].step_id} to {steps[-1].step_id}" if steps else "none yet"

@@ -16,7 +16,7 @@ from synaptum.values.messages import Role
 _NOTICE_CHARS = 100
 # Masking once the rereading has cost as much as the rewrite would is best for a run that never
 # ends. Real runs do end, which wastes the last rewrite, and waiting longer costs little.
-_PATIENCE = 1.5
+_PATIENCE = 2
 # Shrinking well below the window keeps the rewrites rare.
 _WINDOW_AIM = 0.6
 _WORTH_A_SUMMARY = 1_000

@@ -68,6 +68,7 @@ class History:
 
     def add_reply(self, message: Message) -> None:
         self.sent = self.intact = self.chars
+        self.aim = None
         self.add(message)
 
     def add_results(self, results: Sequence[tuple[str, ToolResult, ToolResult]]) -> None:

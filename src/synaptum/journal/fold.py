@@ -98,7 +98,7 @@ def _model_answered(state: State, record: r.ModelAnswered) -> None:
         return
     if response.usage.input is not None:
         state.last_measured = (turn.attempts[-1], response.usage.input)
-    state.outcomes, state.overflows, state.history.aim = state.outcomes + 1, 0, None
+    state.outcomes, state.overflows = state.outcomes + 1, 0
     task.turns += 1
     state.history.add_reply(response.message)
     if calls := _calls(len(state.steps), record):

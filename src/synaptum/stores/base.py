@@ -16,6 +16,7 @@ from synaptum.journal.run_state import RunState
 from synaptum.values.errors import RunBusy, RunNotFound
 from synaptum.values.steps import Status
 
+OPEN = (Status.RUNNING, Status.WAITING, Status.UNCERTAIN)
 CLOSED = (Status.FINISHED, Status.CANCELLED)
 
 
@@ -138,6 +139,13 @@ class Checkpointer(ABC):
     @abstractmethod
     async def heads(self, statuses: Collection[Status]) -> Sequence[Head]:
         """List the runs whose last batch had one of these statuses, oldest first."""
+
+    async def heads_with_unread(self) -> Sequence[Head]:
+        """List the running, waiting and uncertain runs that have unread messages, oldest first.
+
+        Workers ask every second, so a store that holds many open runs should use an index.
+        """
+        return [head for head in await self.heads(OPEN) if head.unread]
 
     @abstractmethod
     async def remove(self, claim: Claim) -> None:

@@ -1,0 +1,79 @@
+"""The command that says what a run cost, and what it might have."""
+
+from __future__ import annotations
+
+import sys
+from typing import Annotated
+
+import typer
+
+import synaptum
+from synaptum import Compaction, Limits, Price
+from synaptum.cli.as_json import print_json
+from synaptum.cli.errors import CommandError
+from synaptum.cli.reading import JsonOption
+from synaptum.cli.store import RunArgument, StoreOption, opened
+from synaptum.cli.terminal import Terminal
+
+_ASCII_MARKS = str.maketrans({"·": "-", "—": "-", "⚠": "!", "→": "->"})
+_PRICE_PARTS = ("input", "output", "cache_read", "cache_write")
+
+
+async def economy(
+    run_id: RunArgument,
+    details: Annotated[
+        bool, typer.Option("--details", help="Add every turn, cache break and sub-agent.")
+    ] = False,
+    price: Annotated[
+        str | None,
+        typer.Option(help="Per million tokens: input=3,output=15,cache_read=0.3,cache_write=3.75"),
+    ] = None,
+    if_cap: Annotated[
+        int | None, typer.Option(min=0, help="Estimate it with this max_tool_chars; 0 is no cap.")
+    ] = None,
+    if_keep: Annotated[
+        int | None, typer.Option(min=0, help="Estimate it with Compaction(keep_results=...).")
+    ] = None,
+    if_window: Annotated[
+        int | None, typer.Option(help="Estimate it with Compaction(window=...).")
+    ] = None,
+    as_json: JsonOption = False,
+    setting: StoreOption = None,
+) -> None:
+    """Report what a run's context cost and why, or what it would have with other settings."""
+    prices = None if price is None else _price(price)
+    async with opened(setting, run_id) as store:
+        run = await store.load(run_id)
+    if (if_cap, if_keep, if_window) == (None, None, None):
+        figures = synaptum.economy(run, prices=prices)
+        _print(figures, figures.details() if details or price else figures.report(), as_json)
+        return
+    compaction = None
+    if (if_keep, if_window) != (None, None):
+        keep = Compaction.keep_results if if_keep is None else if_keep
+        compaction = Compaction(keep_results=keep, window=if_window)
+    cap = Limits.max_tool_chars if if_cap is None else if_cap or None
+    estimate = synaptum.what_if(run, max_tool_chars=cap, compaction=compaction, prices=prices)
+    _print(estimate, estimate.report(), as_json)
+
+
+def _price(text: str) -> Price:
+    pairs = [part.partition("=") for part in text.split(",") if part.strip()]
+    parts = {name.strip(): value.strip() for name, _, value in pairs}
+    if not {"input", "output"} <= parts.keys() <= set(_PRICE_PARTS):
+        raise CommandError(
+            f"--price is {text!r}. Write it as input=3,output=15, with a point for decimals, and "
+            "add cache_read and cache_write if they differ from input."
+        )
+    return Price(**parts)
+
+
+def _print(figures: object, report: str, as_json: bool) -> None:
+    if as_json:
+        print_json(figures)
+        return
+    if not sys.stdout.encoding.lower().startswith("utf"):
+        report = report.translate(_ASCII_MARKS)
+    out = Terminal()
+    for line in report.split("\n"):
+        out.line(line)

@@ -1,0 +1,157 @@
+"""A run's figures in words, English or Spanish."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from decimal import Decimal
+from typing import TYPE_CHECKING
+
+from synaptum.values.language import number, say
+from synaptum.values.text import preview
+from synaptum.values.usage import Usage
+
+if TYPE_CHECKING:
+    from synaptum.reports.costs.figures import Economy
+
+
+def short(figures: Economy) -> str:
+    rows = [
+        row(say("cache", "caché"), _cache(figures)),
+        row(say("growth", "crecimiento"), _growth(figures)),
+        *_prefix(figures),
+        row("total", _total(figures.usage)),
+    ]
+    return "\n  ".join([f"Run {figures.run_id} · {_turns(figures.turns)}", *rows])
+
+
+def long(figures: Economy) -> str:
+    sections = {
+        say("Turns", "Turnos"): _turn_table(figures),
+        say("In the last request", "En la última petición"): _context_table(figures),
+        say("Cache breaks", "Roturas de la caché"): list(_breaks(figures)),
+        say("Failed attempts (cost unknown)", "Intentos fallidos (coste desconocido)"): [
+            f"{step_id}: {preview(' '.join(error.split()))}"
+            for step_id, error in figures.failed_attempts
+        ],
+        say("Sub-agents (counted in the total)", "Subagentes (incluidos en el total)"): [
+            f"{child.run_id.rpartition('/')[2]} {child.agent} · {_turns(child.turns)} · "
+            f"{_total(child.usage)} · {say('cost', 'coste')}={money(child.cost)}"
+            for child in figures.children
+        ],
+    }
+    head = f"{short(figures)}\n  {row(say('cost', 'coste'), money(figures.cost))}"
+    blocks = ["\n  ".join([title, *lines]) for title, lines in sections.items() if lines]
+    return "\n\n".join([head, *blocks])
+
+
+def compaction_break() -> str:
+    return say("compaction shortened the history", "la compactación acortó el historial")
+
+
+def unexplained_break() -> str:
+    return say(
+        "the history was edited on its way, or the provider's cache expired",
+        "el historial se modificó por el camino o caducó la caché del proveedor",
+    )
+
+
+def row(label: str, text: str) -> str:
+    return f"{label:<13}{text}"
+
+
+def money(amount: Decimal | None) -> str:
+    if amount is None:
+        return say("unknown", "desconocido")
+    # Enough places that a small amount does not read as nothing.
+    return number(float(amount), f",.{max(4, 1 - amount.adjusted()) if amount else 4}f")
+
+
+def table(rows: Sequence[Sequence[str]]) -> list[str]:
+    """The first column to the left, and the others to the right."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return [
+        "  ".join([cells[0].ljust(widths[0]), *map(str.rjust, cells[1:], widths[1:])])
+        for cells in rows
+    ]
+
+
+def _count(value: int | None) -> str:
+    return say("unmeasured", "sin medir") if value is None else number(value)
+
+
+def _turns(count: int) -> str:
+    return f"{number(count)} {say('turn', 'turno')}{'' if count == 1 else 's'}"
+
+
+def _cache(figures: Economy) -> str:
+    if figures.cache_ratio is None:
+        return _count(None)
+    served = say("of the input served from cache", "de la entrada servida de caché")
+    return f"{figures.cache_ratio:.0%} {served}"
+
+
+def _growth(figures: Economy) -> str:
+    if figures.growth is None:
+        return _count(None) if figures.turns > 1 else say("needs two turns", "necesita dos turnos")
+    unit = say("input tokens per turn", "tokens de entrada por turno")
+    return f"{number(round(figures.growth), '+,')} {unit}"
+
+
+def _prefix(figures: Economy) -> list[str]:
+    rewrites = figures.prefix_rewrites
+    if not rewrites:
+        stable = say("stable for the whole run", "estable durante todo el run")
+        return [row(say("prefix", "prefijo"), stable)]
+    times = "once" if len(rewrites) == 1 else f"{len(rewrites)} times"
+    warning = say(
+        f"⚠ prefix rewritten {times} — each rewrite throws away all the cache after it",
+        f"⚠ prefijo reescrito {len(rewrites)} vez/veces — cada una tira toda la caché posterior",
+    )
+    return [warning, *(f"    · {each.step_id}: {each.change}" for each in rewrites)]
+
+
+def _total(usage: Usage) -> str:
+    counts = (usage.input, usage.output, usage.cache_read)
+    names = say("input output cache", "entrada salida caché").split()
+    text = " ".join(f"{name}={_count(count)}" for name, count in zip(names, counts, strict=True))
+    return text + (say(" (estimated)", " (estimado)") if usage.estimated else "")
+
+
+def _turn_table(figures: Economy) -> list[str]:
+    names = say(
+        "step characters input cache output cost", "paso caracteres entrada caché salida coste"
+    )
+    rows = [
+        [
+            each.step_id + (say(" (summary)", " (resumen)") if each.summary else ""),
+            *map(_count, (each.chars, each.usage.input, each.usage.cache_read, each.usage.output)),
+            money(each.cost),
+        ]
+        for each in figures.rows
+    ]
+    return table([names.split(), *rows]) if rows else []
+
+
+def _context_table(figures: Economy) -> list[str]:
+    spanish = {
+        "(instructions)": "(instrucciones)",
+        "(tool definitions)": "(definición de herramientas)",
+        "(user)": "(usuario)",
+        "(model)": "(modelo)",
+    }
+    total, unit = sum(figures.context.values()), say("characters", "caracteres")
+    return table(
+        [
+            [say(name, spanish.get(name, name)), f"{number(size)} {unit}", f"{size / total:.0%}"]
+            for name, size in figures.context.items()
+        ]
+    )
+
+
+def _breaks(figures: Economy) -> Iterator[str]:
+    for each in figures.cache_breaks:
+        tokens, cost = number(each.tokens), money(each.cost)
+        yield f"{each.step_id}: {each.change} · " + say(
+            f"about {tokens} tokens paid for again, extra cost {cost}",
+            f"unos {tokens} tokens pagados de nuevo, sobrecoste {cost}",
+        )

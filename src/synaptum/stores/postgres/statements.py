@@ -1,0 +1,67 @@
+"""The SQL that is sent. Each statement is atomic, and does no harm if it is sent twice."""
+
+_OWNED = "owner IS NOT NULL AND held_until > clock_timestamp()"
+_CLAIMED = "run_id = %(run_id)s AND epoch = %(epoch)s"
+RECORD, MESSAGE = 1, 2
+
+CLAIM = """
+INSERT INTO synaptum.runs AS run (run_id, epoch, owner, held_until)
+VALUES (%(run_id)s, %(epoch)s, %(owner)s, clock_timestamp() + %(lease)s)
+ON CONFLICT (run_id) DO UPDATE
+SET epoch = run.epoch + 1, owner = excluded.owner, held_until = clock_timestamp() + %(lease)s
+WHERE run.owner IS NULL OR (
+    run.epoch IS DISTINCT FROM %(held)s::bigint
+    AND (run.owner = excluded.owner OR run.held_until <= clock_timestamp())
+)
+RETURNING epoch, length
+"""
+
+APPEND = """
+SELECT * FROM synaptum.append(
+    %(run_id)s, %(epoch)s, %(lease)s, %(position)s,
+    %(seqs)s::integer[], %(bodies)b::bytea[], %(checksums)s::bigint[],
+    %(status)s, %(takes)s, %(guarded)s
+)
+"""
+
+POST = "SELECT * FROM synaptum.post(%(run_id)s, %(key)s, %(body)s, %(deadline)s)"
+
+# One run that is locked must not cost the others their leases.
+EXTEND = """
+UPDATE synaptum.runs SET held_until = clock_timestamp() + %(lease)s
+WHERE id IN (
+    SELECT id FROM synaptum.runs AS run
+    JOIN unnest(%(run_ids)s::text[], %(epochs)s::bigint[]) AS held (run_id, epoch)
+    ON run.run_id = held.run_id AND run.epoch = held.epoch
+    FOR UPDATE OF run SKIP LOCKED
+)
+"""
+
+RELEASE = f"""
+WITH unused AS (DELETE FROM synaptum.runs WHERE {_CLAIMED} AND length = 0)
+UPDATE synaptum.runs SET owner = NULL WHERE {_CLAIMED} AND length > 0
+"""
+
+REMOVE = f"""
+WITH gone AS (DELETE FROM synaptum.runs WHERE {_CLAIMED} AND owner IS NOT NULL RETURNING id)
+SELECT EXISTS (SELECT FROM gone), EXISTS (SELECT FROM synaptum.runs WHERE run_id = %(run_id)s)
+"""
+
+READ = f"""
+WITH head AS (SELECT * FROM synaptum.runs WHERE run_id = %(run_id)s AND length > 0)
+SELECT 0, length, NULL::bytea, ({_OWNED})::integer::bigint FROM head
+UNION ALL
+SELECT {RECORD}, seq, body, records.checksum FROM head JOIN synaptum.records ON run = id
+UNION ALL
+SELECT {MESSAGE}, seq, body, 0 FROM head JOIN synaptum.inbox ON run = id AND seq >= taken
+ORDER BY 1, 2
+"""
+
+HEADS = f"""
+SELECT run_id, status, {_OWNED}, posted - taken,
+    coalesce((SELECT body FROM synaptum.records WHERE run = id AND seq = 0), ''),
+    extract(epoch FROM updated_at)::double precision
+FROM synaptum.runs
+WHERE length > 0 AND status = ANY (%(statuses)s::text[]) AND (NOT %(unread)s OR posted > taken)
+ORDER BY id
+"""

@@ -1,0 +1,122 @@
+"""The PostgreSQL store."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import threading
+import time
+import weakref
+from collections.abc import Callable, Collection, Coroutine, Sequence
+from concurrent.futures import Future
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from synaptum.stores.base import OPEN, Batch, Checkpointer, Claim, Head, Stored
+from synaptum.values.errors import ConfigurationError, JournalError
+from synaptum.values.extras import missing_extra
+from synaptum.values.limits import require_number
+from synaptum.values.steps import Status
+
+if TYPE_CHECKING:
+    from synaptum.stores.postgres.background import Background
+    from synaptum.stores.postgres.tables import Tables
+
+T = TypeVar("T")
+LEASE = 10.0
+_LONGEST_LEASE = 86_400
+
+
+class PostgresCheckpointer(Checkpointer):
+    """A store in a PostgreSQL database, for processes on any number of machines.
+
+    The first run makes its tables, in the schema `synaptum`. It keeps up to eight connections and
+    no session state, so it works behind a transaction pooler. It needs the `postgres` extra.
+
+    Args:
+        dsn: `postgresql://user:password@host/database`, or any other libpq connection string.
+        lease: For how many seconds the runs of a process that has died stay out of others' reach.
+        patience: For how many seconds a run waits out a database that is down.
+    """
+
+    def __init__(self, dsn: str, *, lease: float = LEASE, patience: float = 30.0) -> None:
+        try:
+            from synaptum.stores.postgres import address, background, database, tables
+        except ImportError as error:
+            raise missing_extra("postgres") from error
+        require_number("lease", lease, least=1, whole=False)
+        require_number("patience", patience, least=0, whole=False)
+        if lease > _LONGEST_LEASE:
+            raise ConfigurationError(f"lease is {lease!r}. Give at most {_LONGEST_LEASE} seconds.")
+        where = address.parse(dsn)
+        self.location, self.lease, self.patience = where.location, lease, patience
+        self._start = lambda: background.Background(tables.Tables(database.Database(where), lease))
+        self._background: Background | None = None
+        self._stop: Callable[[], object] = lambda: None
+        self._closed = False
+        self._lock = threading.Lock()
+
+    async def claim(self, run_id: str) -> Claim:
+        claiming = self._begin(lambda tables: tables.claim(run_id))
+        try:
+            return await asyncio.wrap_future(claiming)
+        except asyncio.CancelledError:
+            # Nobody would release it, and its lease would be renewed for ever.
+            claiming.add_done_callback(partial(_give_back, self._background))
+            raise
+
+    async def append(self, claim: Claim, batch: Batch) -> Sequence[bytes]:
+        sent = time.monotonic()
+        news = await self._do(lambda tables: tables.append(claim, batch))
+        is_intent = batch.guarded and batch.status is Status.RUNNING and batch.entries and not news
+        if is_intent and time.monotonic() - sent > self.lease / 2:
+            # An effect comes next, and this process may have been frozen while another took the
+            # run. The repeat writes nothing, and fails if so.
+            return await self._do(lambda tables: tables.append(claim, batch))
+        return news
+
+    async def release(self, claim: Claim) -> None:
+        if not self._closed:  # Closing ended every lease.
+            await self._do(lambda tables: tables.release(claim))
+
+    async def read(self, run_id: str) -> Stored:
+        return await self._do(lambda tables: tables.read(run_id))
+
+    async def post(
+        self, run_id: str, key: str, body: bytes, deadline: float | None = None
+    ) -> bytes | None:
+        return await self._do(lambda tables: tables.post(run_id, key, body, deadline))
+
+    async def heads(self, statuses: Collection[Status]) -> Sequence[Head]:
+        return await self._do(lambda tables: tables.heads(statuses, unread=False))
+
+    async def heads_with_unread(self) -> Sequence[Head]:
+        return await self._do(lambda tables: tables.heads(OPEN, unread=True))
+
+    async def remove(self, claim: Claim) -> None:
+        await self._do(lambda tables: tables.remove(claim))
+
+    async def close(self) -> None:
+        with self._lock:
+            self._closed = True
+        await asyncio.to_thread(self._stop)
+
+    async def _exists(self) -> bool:
+        return await self._do(lambda tables: tables.db.has_store())
+
+    def _do(self, operation: Callable[[Tables], Coroutine[Any, Any, T]]) -> asyncio.Future[T]:
+        return asyncio.wrap_future(self._begin(operation))
+
+    def _begin(self, operation: Callable[[Tables], Coroutine[Any, Any, T]]) -> Future[T]:
+        with self._lock:
+            if self._closed:
+                raise JournalError(f"The store {self.location} has been closed. Open it again.")
+            if self._background is None or self._background.pid != os.getpid():
+                self._background = self._start()
+                self._stop = weakref.finalize(self, self._background.stop)
+            return self._background.begin(operation(self._background.tables))
+
+
+def _give_back(background: Background | None, claiming: Future[Claim]) -> None:
+    if background is not None and claiming.exception() is None:
+        background.begin(background.tables.release(claiming.result()))
