@@ -4,6 +4,7 @@ from contextlib import suppress
 
 from synaptum import (
     Agent,
+    Compaction,
     Limits,
     MemoryCheckpointer,
     ProviderError,
@@ -14,7 +15,8 @@ from synaptum import (
     tool,
 )
 from synaptum.policies import require_approval
-from synaptum.testing import FakeGateway, calls, says
+from synaptum.testing import FakeGateway, Meter, calls, says, together
+from synaptum.tools.delegates import RemoteAgent
 from tests.support import Bank
 
 HOSTILE = (
@@ -25,11 +27,11 @@ HOSTILE = (
 NEVER_SHOWN = "\x1b\x07\x9b\r\x08\x7f\x00\u202e\u2066\u200b\u2028"
 
 
-async def play(agent, *script, store=None, run_id="r", task="Go."):
+async def play(agent, *script, store=None, run_id="r", task="Go.", **scripts):
     """Run an agent until it stops, for whatever reason, and load what it left."""
     store = store or MemoryCheckpointer()
     with suppress(SynaptumError):
-        await agent.run(task, session=Session(run_id, FakeGateway(*script), store))
+        await agent.run(task, session=Session(run_id, FakeGateway(*script, **scripts), store))
     return await store.load(run_id)
 
 
@@ -87,3 +89,63 @@ async def long_run(turns, store=None, usage=Usage()):  # noqa: B008 (immutable)
     agent = Agent("reader", tools=[read_page], limits=Limits(max_steps=turns))
     script = [calls("read_page", number=n) for n in range(turns - 1)]
     return await play(agent, *script, says("Read.", usage=usage), store=store, run_id="long")
+
+
+class Carrier(RemoteAgent):
+    """A remote agent that keeps its tasks in `ctx.deps`, if there are any."""
+
+    name, description = "carrier", "Tracks parcels."
+
+    async def start(self, brief, ctx):
+        if ctx.deps is not None:
+            ctx.deps.append(brief)
+        return "task-1"
+
+    async def join(self, task_id, ctx):
+        return "Lost in transit."
+
+    async def cancel(self, task_id):
+        raise NotImplementedError
+
+
+async def claim(store, bank):
+    """A tree: two readers, one with a child of its own; a remote agent; and a payer that asks."""
+
+    @tool(idempotent=True)
+    async def look_up(order: int) -> str:
+        return f"Order {order}: 120 EUR, never delivered."
+
+    orders = Agent("orders", tools=[look_up])
+    team = [orders, Agent("fraud", delegates=[orders]), Carrier(), Agent("payer", tools=[bank.pay])]
+    briefs = "Find order 88.", "Is the claim honest?", "Where is parcel 88?", "Refund 120 EUR."
+    turn = together(*(calls(d.name, brief=b) for d, b in zip(team, briefs, strict=True)))
+    scripts = {
+        "orders": [calls("look_up", order=88), "It never arrived."],
+        "fraud": [calls("orders", brief="Any earlier claims?"), "It is honest."],
+        "payer": [calls("pay", euros=120), "Refunded."],
+    }
+    agent = Agent("claims", delegates=team, policy=require_approval(lambda c: c.tool == "pay"))
+    where = {"store": store, "run_id": "claim", "task": "Settle the claim on order 88."}
+    return await play(agent, turn, "The claim is settled.", **where, delegates=scripts)
+
+
+def pager(turns, window):
+    """An agent that reads and remarks on pages, and its script. It needs masks and summaries."""
+
+    @tool(idempotent=True)
+    async def read_page(number: int) -> str:
+        return f"page {number}: " + "word " * 200 + f"end of {number}."
+
+    compaction, limits = Compaction(keep_results=2, window=window), Limits(max_steps=turns)
+    agent = Agent("reader", tools=[read_page], compaction=compaction, limits=limits)
+    remark = says("A remark. " * 30)
+    return agent, [
+        *(together(remark, calls("read_page", number=n)) for n in range(turns - 1)),
+        "Ok",
+    ]
+
+
+async def compacted(turns, window, *, told=True):
+    """Unless it is `told` the window, the agent finds it out by overflowing."""
+    agent, script = pager(turns, window if told else None)
+    return await play(agent, *script, meter=Meter(window=window), summary="Pages were read.")

@@ -12,6 +12,8 @@ from synaptum.cli.errors import CommandError
 from synaptum.cli.layout import arguments
 from synaptum.cli.store import RunArgument, StoreOption, opened
 from synaptum.cli.terminal import Terminal
+from synaptum.journal.tree import root_id
+from synaptum.stores import Checkpointer
 
 StepArgument = Annotated[str, typer.Argument(metavar="STEP", help="Such as 000001-tool.")]
 ByOption = Annotated[
@@ -21,8 +23,8 @@ ReasonOption = Annotated[str | None, typer.Option(metavar="TEXT", help="Why, for
 
 _NEXT = {
     Status.RUNNING: "The run's process will act on it before its next step.",
-    Status.RESUMABLE: "Run the agent again with this run id to go on.",
-    Status.FAILED: "Run the agent again with this run id to go on.",
+    Status.RESUMABLE: "Run the agent again with the run id {root} to go on.",
+    Status.FAILED: "Run the agent again with the run id {root} to go on.",
     Status.WAITING: "The run still waits for an approval: see `synaptum pending`.",
     Status.UNCERTAIN: "The run still has an unknown effect: see `synaptum pending`.",
     Status.CANCELLED: "The run is cancelled.",
@@ -40,7 +42,7 @@ async def approve(
     """Let a waiting call run, once."""
     async with opened(setting, run_id) as store:
         await control.approve(store, run_id, step_id, by=_signer(by), reason=reason)
-        _confirm_decision(await store.load(run_id), step_id)
+        await _confirm_decision(store, run_id, step_id)
 
 
 async def deny(
@@ -53,7 +55,7 @@ async def deny(
     """Refuse a waiting call for good."""
     async with opened(setting, run_id) as store:
         await control.deny(store, run_id, step_id, by=_signer(by), reason=reason)
-        _confirm_decision(await store.load(run_id), step_id)
+        await _confirm_decision(store, run_id, step_id)
 
 
 async def settle(
@@ -83,9 +85,9 @@ async def settle(
         await control.settle(
             store, run_id, step_id, outcome, by=_signer(by), reason=reason, attempt=attempt
         )
-        run = await store.load(run_id)
+        more = await _what_next(store, run_id)
     said = "did not happen" if not_happened else "happened"
-    Terminal().line(f"Settled: attempt {attempt} at {step_id} {said}. {_NEXT[run.status]}")
+    Terminal().line(f"Settled: attempt {attempt} at {step_id} {said}. {more}")
 
 
 async def cancel(
@@ -100,24 +102,33 @@ async def cancel(
     """
     async with opened(setting, run_id) as store:
         await control.cancel(store, run_id, by=_signer(by), reason=reason)
-        run = await store.load(run_id)
-    more = "" if run.status is Status.CANCELLED else _NEXT[run.status]
+        is_over = (await store.load(root_id(run_id))).status is Status.CANCELLED
+        more = "" if is_over else await _what_next(store, run_id)
     Terminal().line(f"Cancelled {run_id}. {more}")
 
 
-def _confirm_decision(run: RunState, step_id: str) -> None:
+async def _confirm_decision(store: Checkpointer, run_id: str, step_id: str) -> None:
     """Read back from the journal, since an earlier decision to the same effect would stand."""
     out = Terminal()
-    for step in run.steps:
+    for step in (await store.load(run_id)).steps:
         if isinstance(step, ApprovalStep) and step.step_id == step_id:
             out.line(f"{'Approved' if step.approved else 'Denied'} by {step.by}: {step.call.name}")
             arguments(out, step.call.arguments)
-    out.line(_NEXT[run.status])
+    out.line(await _what_next(store, run_id))
+
+
+async def _what_next(store: Checkpointer, run_id: str) -> str:
+    """It is the root that is resumed, and another of its sub-agents may be waiting too."""
+    root = await store.load(root_id(run_id))
+    if root.status is Status.RUNNING and (await store.load(run_id)).status is not Status.RUNNING:
+        return f"Other sub-agents are still at work. When {root.run_id} stops, run it again."
+    return _NEXT[root.status].format(root=root.run_id)
 
 
 def _require_attempt(run: RunState, step_id: str, attempt: int) -> None:
     for each in run.pending:
-        if (each.kind, each.step_id) == ("effect", step_id) and each.attempt != attempt:
+        is_this = (each.kind, each.run_id, each.step_id) == ("effect", run.run_id, step_id)
+        if is_this and each.attempt != attempt:
             raise CommandError(
                 f"The unknown effect of {step_id} is attempt {each.attempt}, not {attempt}, so "
                 f"nothing was settled. Look into that one, then add --attempt {each.attempt}."

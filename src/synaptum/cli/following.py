@@ -38,7 +38,12 @@ async def _changed(store: Checkpointer, run: RunState) -> RunState:
         await asyncio.sleep(pause)
         started = time.monotonic()
         now = await store.load(run.run_id)
-        if (now.updated_at, now.status, now.pending) != (run.updated_at, run.status, run.pending):
+        if _progress(now) != _progress(run):
             return now
         # Each look reads the whole journal, so a long run is looked at less often.
         pause = max(_PAUSE, 5 * (time.monotonic() - started))
+
+
+def _progress(run: RunState) -> object:
+    """A parent writes nothing while its children work."""
+    return run.updated_at, run.status, run.pending, [*map(_progress, run.children.values())]

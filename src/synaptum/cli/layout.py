@@ -7,7 +7,7 @@ import shlex
 from collections.abc import Mapping
 from datetime import date
 
-from synaptum import Pending, RunState, Status
+from synaptum import DelegateStep, Pending, RunState, Status
 from synaptum.cli.terminal import Terminal
 from synaptum.reports.timeline import Entry, Tone, Wording, moment
 
@@ -29,6 +29,7 @@ class RunLayout:
     def __init__(self, say: Wording, store_flag: str) -> None:
         self._out, self._say, self._store_flag = Terminal(), say, store_flag
         self._day: date | None = None
+        self._inside: tuple[str, ...] = ()
 
     def header(self, run: RunState) -> None:
         say, origin = self._say, run.forked_from
@@ -41,14 +42,27 @@ class RunLayout:
         if entry.at and entry.at.date() != self._day:
             self._day = entry.at.date()
             self._out.line((f"{self._day} UTC", "dim"))
+        self._place(entry)
         style = _TONES[entry.tone]
         self._out.line(
             (f"{entry.at:%H:%M:%S}  " if entry.at else " " * 10, "dim"),
-            (f"{entry.step_id or entry.kind:<14}", style or ("cyan" if entry.step_id else "bold")),
+            "  " * len(entry.path),
+            (
+                f"{entry.step_id or entry.kind:<12}  ",
+                style or ("cyan" if entry.step_id else "bold"),
+            ),
             (f"[{entry.note}] " if entry.note else "", style or "dim"),
             entry.summary,
             fit=True,
         )
+
+    def _place(self, entry: Entry) -> None:
+        """Say whose step it is, where the line above does not: children take turns in a follow."""
+        if entry.path != self._inside[: len(entry.path)]:
+            where = f"{self._say('in', 'en')} {'/'.join(entry.path)} ({entry.run.agent}):"
+            self._out.line(" " * 10, (where, "dim"))
+        is_delegation = isinstance(entry.source, DelegateStep)
+        self._inside = (*entry.path, entry.step_id) if is_delegation else entry.path
 
     def blocks(self, entry: Entry) -> None:
         for block in entry.blocks:

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import os
 import shlex
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from synaptum import RunNotFound, SqliteCheckpointer, control, open_store
+from synaptum import RunNotFound, RunState, SqliteCheckpointer, control, open_store
 from synaptum.cli.errors import CommandError, suggestion
 from synaptum.stores import Checkpointer
 
@@ -40,6 +40,8 @@ async def opened(
             if run_id is None:
                 raise
             ids = [each.run_id for each in await control.runs(store)]
+            if parents := [each for each in ids if run_id.startswith(f"{each}/")]:
+                ids = list(_descendants(await store.load(parents[0]))) or ids
             way_out = suggestion(run_id, ids) or " `synaptum runs` lists those that there are."
             raise CommandError(
                 f"There is no run {run_id!r} in {store.location}.{way_out}"
@@ -49,6 +51,12 @@ async def opened(
 def store_flag(setting: str | None, store: Checkpointer) -> str:
     """What a suggested command needs to reach this store. The setting may hold a password."""
     return "" if setting == os.environ.get(_VARIABLE) else f" --store {shlex.quote(store.location)}"
+
+
+def _descendants(run: RunState) -> Iterator[str]:
+    for child in run.children.values():
+        yield child.run_id
+        yield from _descendants(child)
 
 
 def _open(setting: str | None) -> Checkpointer:

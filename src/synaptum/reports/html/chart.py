@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from itertools import groupby
 from typing import NamedTuple
 from xml.etree.ElementTree import Element
 
@@ -25,16 +24,29 @@ class _Bar(NamedTuple):
     reused: int
 
 
+def turns(entries: Sequence[Entry]) -> list[list[Entry]]:
+    """The attempts at each of the run's own turns.
+
+    A turn that overflowed goes on under another step id if a summary comes in between.
+    """
+    found: list[list[Entry]] = [[]]
+    for entry in entries:
+        if isinstance(step := entry.source, ModelStep) and not (step.summary or entry.path):
+            found[-1].append(entry)
+            if step.response:
+                found.append([])
+    return [attempts for attempts in found if attempts]
+
+
 def charts(entries: Sequence[Entry], anchor: str, say: Wording) -> Element | None:
     sizes, tokens, usages = [], [], []
-    for _, group in groupby(entries, lambda entry: entry.step_id):
-        attempts = list(group)
+    for attempts in turns(entries):
         last, changes = attempts[-1], [each.change for each in attempts if each.change]
-        if isinstance(last.source, ModelStep):
-            target, usage = f"#{anchor}-{last.key}", last.source.usage
-            sizes.append(_Bar(target, changes[-1].size, min(each.kept for each in changes)))
-            tokens.append(_Bar(target, usage.input, usage.cache_read or 0))
-            usages.append(usage)
+        assert isinstance(last.source, ModelStep)
+        target, usage = f"#{anchor}-{last.key}", last.source.usage
+        sizes.append(_Bar(target, changes[-1].size, min(each.kept for each in changes)))
+        tokens.append(_Bar(target, usage.input, usage.cache_read or 0))
+        usages.append(usage)
     if not sizes:
         return None
     sent = say("Characters sent per turn", "Caracteres enviados por turno")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from base64 import b64encode
-from collections.abc import Iterator
+from collections.abc import Container, Iterable, Iterator
 from xml.etree.ElementTree import Element
 
 from synaptum.reports.html.elements import el
@@ -21,7 +21,18 @@ class Rows:
         self._anchor, self._say, self._times = anchor, say, times
         self._drawn: dict[str | Image, Entry] = {}
 
-    def row(self, entry: Entry, *, opened: bool) -> Element:
+    def all(self, entries: Iterable[Entry], opened: Container[str]) -> Element:
+        """Each sub-agent's rows are in a box of their own, under the step that delegated to it."""
+        boxes = [el("div.steps")]
+        for entry in entries:
+            del boxes[len(entry.path) + 1 :]
+            if len(boxes) == len(entry.path):
+                boxes.append(el("div.child", role="group", aria_label=entry.run.agent))
+                boxes[-2].append(boxes[-1])
+            boxes[-1].append(self._row(entry, opened=entry.key in opened))
+        return boxes[0]
+
+    def _row(self, entry: Entry, *, opened: bool) -> Element:
         at = entry.at if self._times else None
         line = el(
             "summary",
@@ -56,7 +67,7 @@ class Rows:
             yield el("div.text", body) if isinstance(body, str) else _picture(body, block.label)
 
     def _reference(self, body: str | Image, first: Entry) -> Element:
-        where = first.step_id or self._say("the task", "la tarea")
+        where = first.address or self._say("the task", "la tarea")
         words = self._say(f"See it whole in {where}", f"Verlo entero en {where}")
         link = el("a", words, href=f"#{self._anchor}-{first.key}")
         start = f"{body[: _LONGEST_REPEAT // 2]}…\n" if isinstance(body, str) else None

@@ -7,11 +7,11 @@ from importlib.resources import files
 from xml.etree.ElementTree import Element
 
 from synaptum.journal.run_state import RunState
-from synaptum.reports.html.chart import charts
+from synaptum.reports.html.chart import charts, turns
 from synaptum.reports.html.elements import el, serialise
 from synaptum.reports.html.steps import Rows
 from synaptum.reports.timeline import Entry, Tone, Wording, moment, timeline
-from synaptum.values.steps import Status
+from synaptum.values.steps import DelegateStep, ModelStep, Status
 
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
 _MOST_LINKS = 12
@@ -65,8 +65,8 @@ def fragment(
     say = Wording.of(language)
     entries, rows = list(timeline(run, say)), Rows(anchor, say, times)
     # An approved call that became an unknown effect has two entries, and only the last one waits.
-    last = {entry.step_id: entry.key for entry in entries}
-    waiting = {last[each.step_id] for each in run.pending}
+    last = {(entry.run.run_id, entry.step_id): entry.key for entry in entries}
+    waiting = {last[each.run_id, each.step_id] for each in run.pending}
     view = el(
         "div.run",
         _header(run, run.run_id if title is None else title, say),
@@ -74,7 +74,7 @@ def fragment(
         el("div.text.whole.failure", run.error) if run.error else None,
         _shortcuts(entries, anchor, say),
         charts(entries, anchor, say),
-        el("div.steps", *(rows.row(entry, opened=entry.key in waiting) for entry in entries)),
+        rows.all(entries, opened=waiting),
         lang=say.code,
         data_search_exclude="",
     )
@@ -98,9 +98,15 @@ def _header(run: RunState, title: str, say: Wording) -> Element:
 
 
 def _facts(run: RunState, entries: Sequence[Entry], times: bool, say: Wording) -> Iterator[str]:
-    turns = len({entry.step_id for entry in entries if entry.change})
+    steps = [entry.source for entry in entries]
+    summaries = sum(isinstance(s, ModelStep) and s.summary and bool(s.response) for s in steps)
+    delegations = sum(isinstance(s, DelegateStep) and s.attempts > 0 for s in steps)
     yield f"{say('agent', 'agente')} {run.agent}"
-    yield f"{say.number(turns)} {say('turn', 'turno')}{'' if turns == 1 else 's'}"
+    yield say.count(len(turns(entries)), ("turn", "turns"), ("turno", "turnos"))
+    if summaries:
+        yield say.count(summaries, ("summary", "summaries"), ("resumen", "resúmenes"))
+    if delegations:
+        yield say.count(delegations, ("delegation", "delegations"), ("delegación", "delegaciones"))
     yield f"tokens: {say.usage(run.usage)}"
     if run.forked_from:
         yield say(f"fork of {run.forked_from}", f"bifurcado de {run.forked_from}")
@@ -116,7 +122,7 @@ def _shortcuts(entries: Sequence[Entry], anchor: str, say: Wording) -> Element |
     links = [
         el(
             f"a.note.{entry.tone}",
-            f"{entry.step_id} {entry.note or entry.kind}",
+            f"{entry.address} {entry.note or entry.kind}",
             href=f"#{anchor}-{entry.key}",
         )
         for entry in [*notable[-_MOST_LINKS:], entries[-1]]

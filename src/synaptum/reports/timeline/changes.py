@@ -10,7 +10,7 @@ import msgspec
 
 from synaptum.context.prefix import prefix_changes
 from synaptum.context.size import message_chars, prefix_chars
-from synaptum.values.messages import Message, Part, Role
+from synaptum.values.messages import Message, Part, Role, ToolResult
 from synaptum.values.requests import Request
 
 
@@ -22,6 +22,7 @@ class Change:
         prefix: The fields of the prefix that are new, with their values.
         added: The parts that the request before did not have, and who wrote each.
         dropped: How many parts of the request before are gone.
+        shortened: How many of those are results that were masked or cut, if nothing else is gone.
         rewritten_from: The position of the first old message that is no longer in its place.
         size: The characters of the whole request.
         kept: The characters at its start that are unchanged, which a cache can serve.
@@ -31,6 +32,7 @@ class Change:
     prefix: dict[str, object]
     added: tuple[tuple[Role, Part], ...]
     dropped: int
+    shortened: int
     rewritten_from: int | None
     size: int
     kept: int
@@ -56,7 +58,8 @@ class Changes:
             first=last is None,
             prefix={field: getattr(request, field) for field in fields},
             added=added,
-            dropped=dropped,
+            dropped=len(dropped),
+            shortened=len(dropped) if all(isinstance(p, ToolResult) for p in dropped) else 0,
             rewritten_from=shared if shared < len(before.messages) else None,
             size=prefix + self._totals[-1],
             kept=0 if fields else prefix + self._totals[shared],
@@ -72,9 +75,10 @@ def _shared_start(old: Sequence[Message], new: Sequence[Message]) -> int:
 
 def _difference(
     old: Sequence[Message], new: Sequence[Message]
-) -> tuple[tuple[tuple[Role, Part], ...], int]:
+) -> tuple[tuple[tuple[Role, Part], ...], list[Part]]:
     """By part, so that masking one result does not make its neighbours new."""
-    left = Counter(_key(message.role, part) for message in old for part in message.content)
+    before = [(_key(message.role, part), part) for message in old for part in message.content]
+    left = Counter(key for key, _ in before)
     added = []
     for message in new:
         for part in message.content:
@@ -82,7 +86,8 @@ def _difference(
                 left[key] -= 1
             else:
                 added.append((message.role, part))
-    return tuple(added), left.total()
+    parts = dict(before)
+    return tuple(added), [parts[key] for key in left.elements()]
 
 
 def _key(role: Role, part: Part) -> bytes:

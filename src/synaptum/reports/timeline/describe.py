@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple, assert_never
 
 from synaptum.journal.run_state import RunState, TaskState
@@ -13,7 +13,19 @@ from synaptum.reports.timeline.entries import Block, Tone
 from synaptum.reports.timeline.wording import Wording
 from synaptum.values.messages import ToolCall
 from synaptum.values.requests import Finish
-from synaptum.values.steps import AnyStep, ApprovalStep, FinalStep, ModelStep, Phase, ToolStep
+from synaptum.values.steps import (
+    AnyStep,
+    ApprovalStep,
+    DelegateStep,
+    FinalStep,
+    ModelStep,
+    Phase,
+    Status,
+    ToolStep,
+)
+from synaptum.values.text import preview
+
+_LONGEST_BRIEF = 80  # In a line, so that the answer has room.
 
 
 class Description(NamedTuple):
@@ -35,6 +47,8 @@ def describe(
             return _model(source, change, say)
         case ToolStep():
             return _tool(source, say)
+        case DelegateStep():
+            return _delegation(source, run.children.get(source.step_id), say)
         case ApprovalStep():
             return _approval(source, run, say)
         case FinalStep():
@@ -54,6 +68,8 @@ def _task(task: TaskState, say: Wording) -> Description:
 
 def _model(step: ModelStep, change: Change, say: Wording) -> Description:
     size, kind = say.characters(change.size), say("model", "modelo")
+    if step.summary:
+        kind = say("summary", "resumen")
     heading = say(f"What the model saw: {size}", f"Lo que vio el modelo: {size}")
     if not change.first:
         heading += say(". New since the last request:", ". Nuevo desde la petición anterior:")
@@ -75,31 +91,62 @@ def _model(step: ModelStep, change: Change, say: Wording) -> Description:
         return Description(kind, summary, blocks, say("cut off", "cortada"), "bad")
     if step.response.finish is Finish.REFUSAL:
         return Description(kind, summary, blocks, say("refused", "se negó"), "bad")
+    if step.summary:
+        note = say(f"summary of {size}", f"resumen de {size}")
+        return Description(kind, summary, blocks, note)
     return Description(kind, summary, blocks, _rewrite(change, say))
 
 
 def _rewrite(change: Change, say: Wording) -> str:
     if change.prefix and not change.first:
         return say("prefix rewritten", "prefijo reescrito")
+    if change.shortened:
+        english = ("result shortened", "results shortened")
+        return say.count(change.shortened, english, ("resultado acortado", "resultados acortados"))
     return "" if change.rewritten_from is None else say("history rewritten", "historial reescrito")
 
 
 def _tool(step: ToolStep, say: Wording) -> Description:
     blocks = [Block(say("Arguments", "Argumentos"), arguments(step.call), whole=not step.result)]
+    summary = _with_result(_signature(step.call), step)
+    kind = say("tool", "herramienta")
+    return Description(kind, summary, [*blocks, *_result(step, say)], *_outcome(step, say))
+
+
+def _delegation(step: DelegateStep, child: RunState | None, say: Wording) -> Description:
+    name, brief = step.call.name, step.call.arguments.get("brief")
+    brief = brief if isinstance(brief, str) else arguments(step.call)
+    blocks = [Block(say(f"Brief for {name}", f"Encargo para {name}"), brief, whole=not step.result)]
+    if step.remote_task_id is not None:
+        blocks.append(Block(say("Remote task", "Tarea remota"), step.remote_task_id))
+    blocks += _result(step, say)
+    if child:
+        blocks.append(Block(f"Tokens: {say.usage(child.usage)}"))
+    summary = _with_result(f"{name}: {preview(brief, _LONGEST_BRIEF)}", step)
+    note, tone = _outcome(step, say)
+    if child and step.result is None:
+        note, tone = say.status(child.status), "bad" if child.status is Status.FAILED else "open"
+    elif step.remote_task_id is not None:
+        note = ", ".join(filter(None, (say("remote", "remota"), note)))
+    return Description(say("delegate", "delegación"), summary, blocks, note, tone)
+
+
+def _with_result(start: str, step: ToolStep | DelegateStep) -> str:
+    return f"{start} -> {step.result.text[:200]}" if step.result else start
+
+
+def _result(step: ToolStep | DelegateStep, say: Wording) -> Iterator[Block]:
     if step.error:
-        blocks.append(Block(say("How the outcome was lost", "Cómo se perdió"), step.error))
-    summary = _signature(step.call)
+        yield Block(say("How the outcome was lost", "Cómo se perdió"), step.error)
     if step.result:
-        blocks += of_parts("", [step.result], say)
-        summary += f" -> {step.result.text[:200]}"
+        yield from of_parts("", [step.result], say)
     if step.seen and step.seen != step.result:
         size = say.characters(len(step.seen.text))
         label = say(f"As the model saw it, cut to {size}", f"Como lo vio el modelo, en {size}")
-        blocks += of_parts(label, step.seen.content, say)
-    return Description(say("tool", "herramienta"), summary, blocks, *_outcome(step, say))
+        yield from of_parts(label, step.seen.content, say)
 
 
-def _outcome(step: ToolStep, say: Wording) -> tuple[str, Tone]:
+def _outcome(step: ToolStep | DelegateStep, say: Wording) -> tuple[str, Tone]:
     if step.phase is Phase.WAITING:
         return say("outcome unknown", "resultado desconocido"), "open"
     if step.result and step.result.is_error:
@@ -130,7 +177,7 @@ def _decision(step: ApprovalStep, run: RunState, say: Wording) -> tuple[str, Ton
         return say(f"approved by {step.by}", f"aprobada por {step.by}"), "good"
     if step.by is not None:
         return say(f"denied by {step.by}", f"denegada por {step.by}"), "bad"
-    if any(each.step_id == step.step_id for each in run.pending):
+    if any((each.run_id, each.step_id) == (step.run_id, step.step_id) for each in run.pending):
         return say("waiting for a decision", "espera una decisión"), "open"
     return say("expired or cancelled", "caducada o cancelada"), "bad"
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal
 
-from synaptum.journal.run_state import TaskState
+from synaptum.journal.run_state import RunState, TaskState
 from synaptum.reports.timeline.changes import Change
 from synaptum.values.messages import Image
 from synaptum.values.steps import AnyStep
@@ -36,7 +36,9 @@ class Entry:
     """A task or a step: one line, and the blocks that it opens to.
 
     Attributes:
-        key: Unique in its run, and the same as the run grows.
+        key: Unique in its timeline, and the same as the run grows.
+        run: The run that it belongs to, which may be a sub-agent's.
+        path: The delegate steps that it is inside, outermost first.
         step_id: Empty for a task.
         kind: What it is, in a word.
         summary: Its start, on one line.
@@ -45,6 +47,8 @@ class Entry:
     """
 
     key: str
+    run: RunState
+    path: tuple[str, ...]
     step_id: str
     source: TaskState | AnyStep
     at: datetime | None
@@ -54,3 +58,8 @@ class Entry:
     tone: Tone
     blocks: tuple[Block, ...]
     change: Change | None
+
+    @property
+    def address(self) -> str:
+        """Its step id after those of its path, as in `000001-delegate/000000-model`."""
+        return "/".join((*self.path, self.step_id))

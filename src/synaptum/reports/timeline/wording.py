@@ -47,10 +47,13 @@ class Wording:
             return self("unmeasured", "sin medir")
         return f"{count:,}".replace(",", self(",", "."))
 
+    def count(self, count: int, english: tuple[str, str], spanish: tuple[str, str]) -> str:
+        """A count and its noun, given the singular and the plural in each language."""
+        return f"{self.number(count)} {self(english[count != 1], spanish[count != 1])}"
+
     def characters(self, count: int) -> str:
         """A length, with its unit."""
-        unit = self("character", "carácter") if count == 1 else self("characters", "caracteres")
-        return f"{self.number(count)} {unit}"
+        return self.count(count, ("character", "characters"), ("carácter", "caracteres"))
 
     def status(self, status: Status) -> str:
         """The name of a run's status."""
