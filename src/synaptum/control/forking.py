@@ -56,13 +56,16 @@ def _past(records: Sequence[r.AnyRecord], task: int, number: int) -> Iterator[r.
 
     A turn's calls finish in any order, so this filters as well as cuts.
     """
-    current = -1
+    current, is_beyond = -1, False
     prefixes: list[r.AnyRecord] = []
     for record in records:
         current += isinstance(record, r.TaskStarted)
         step = getattr(record, "step", -1)
         if current > task or (isinstance(record, r.ModelStarted) and step >= number):
             return
+        is_beyond = is_beyond or step >= number
+        if is_beyond and isinstance(record, r.Compacted):
+            continue  # It shortens results that the fork does not have.
         if isinstance(record, r.PrefixSet):
             # Held back until a step uses it, so that a fork at the start takes any agent.
             prefixes.append(record)

@@ -9,7 +9,7 @@ from __future__ import annotations
 import asyncio
 import time
 from collections.abc import AsyncGenerator
-from contextlib import suppress
+from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass
 
 import msgspec
@@ -120,9 +120,11 @@ async def _leave(
         in_tool = isinstance(child.last, ToolStep) and child.last.phase is Phase.ATTEMPTED
         if not (gently and in_tool and child.last and child.last.run_id == child.run_id):
             task.cancel(_LEAVING if gently else None)
-    await asyncio.gather(*asking, return_exceptions=True)
-    for child in children:
-        await close(child.events)
+    # A child that fails to close must not leave its siblings' runs claimed.
+    async with AsyncExitStack() as stack:
+        for child in children:
+            stack.push_async_callback(close, child.events)
+        await asyncio.gather(*asking, return_exceptions=True)
 
 
 async def _end(
@@ -143,7 +145,9 @@ async def _end(
         # The model may well delegate again, so it is told what has been done already.
         ran = [step.call.name for step in state.steps if isinstance(step, Call) and step.attempts]
         done = f"It had run: {', '.join(dict.fromkeys(ran))}." if ran else "It had run no tool."
-        why = str(outcome).split(". ")[0].rstrip(".")
+        # With no run id in it, the parent's requests are the same in every run.
+        why = str(outcome).replace(f"Run {child.run_id!r}", "It")
+        why = why.replace(f"run {child.run_id!r}", "it").split(". ")[0].rstrip(".")
         record = failed(job, child.call, f"{state.agent} gave no answer. {why}. {done}")
     await job.owner.write(msgspec.structs.replace(record, usage=state.task.usage))
 

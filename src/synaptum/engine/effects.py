@@ -49,7 +49,8 @@ async def _alone(job: Job, call: Call) -> None:
 
 
 async def _together(job: Job, calls: list[Call]) -> None:
-    running = {asyncio.ensure_future(_invoke(job, call)) for call in calls}
+    tasks = [asyncio.ensure_future(_invoke(job, call)) for call in calls]
+    running = set(tasks)
     try:
         while running:
             done, running = await asyncio.wait(running, return_when=asyncio.FIRST_COMPLETED)
@@ -57,7 +58,7 @@ async def _together(job: Job, calls: list[Call]) -> None:
     finally:
         for task in running:
             task.cancel()
-        await asyncio.gather(*running, return_exceptions=True)
+        await asyncio.gather(*tasks, return_exceptions=True)
 
 
 async def _invoke(job: Job, call: Call) -> Outcome:
