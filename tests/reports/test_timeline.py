@@ -34,7 +34,9 @@ async def test_a_tree_is_drawn_nested_with_only_its_question_open():
     view = Parsed(html)
     assert view.values("aria-label")[2:] == ["orders", "fraud", "orders", "payer"]
     assert len(view.values("id")) == len(set(view.values("id")))
-    assert re.findall(r'<details open[^>]*>.*?id="(.*?)"', html) == ["run-000004-delegate-000001-tool-1"]
+    assert re.findall(r'<details open[^>]*>.*?id="(.*?)"', html) == [
+        "run-000004-delegate-000001-tool-1"
+    ]
     assert "1 turn\n5 delegations" in view.text and "Remote task\ntask-1" in view.text
     assert "Turn 2" not in html
 

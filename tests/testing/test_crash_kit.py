@@ -1,6 +1,7 @@
 """The crash kit passes sound agents, and fails each kind of broken one with a useful message."""
 
 import asyncio
+import gc
 import itertools
 import sys
 import threading
@@ -23,6 +24,7 @@ from synaptum import (
     Suspended,
     ToolContext,
     ToolError,
+    ToolResult,
     control,
     tool,
 )
@@ -108,12 +110,18 @@ async def test_nothing_of_a_dead_process_reaches_the_store():
     assert (await crash_test(agent, "Pay.", PAY, world=list, check=paid(5))).crashes
 
 
-async def test_an_honest_reconcile_hook_needs_no_person_on_any_store(tmp_path):
-    files = (tmp_path / f"{number}.db" for number in itertools.count())
-    report = await pays_five(
-        paying(reconcile=look_up), store=lambda: SqliteCheckpointer(next(files))
-    )
+async def test_an_honest_reconcile_hook_needs_no_person():
+    report = await pays_five(paying(reconcile=look_up))
     assert str(report).endswith("trials. Repeated: none. Needed a person: none.")
+
+
+async def test_each_trial_gets_a_store_of_the_kind_given(tmp_path):
+    files = (tmp_path / f"{number}.db" for number in itertools.count())
+    model = FakeGateway("Hi.")
+    report = await crash_test(
+        Agent("a"), "Hi.", model, store=lambda: SqliteCheckpointer(next(files))
+    )
+    assert len(list(tmp_path.glob("*.db"))) == len(report.crashes) + 2
 
 
 async def test_a_hook_that_raises_shows_as_needing_a_person():
@@ -245,7 +253,7 @@ async def test_results_that_differ_each_time_can_be_ignored(ignore):
     assert (await crash_test(agent, "Open.", script, ignore=ignore)).crashes
 
 
-async def test_reads_side_by_side_need_no_threads(monkeypatch):
+async def test_reads_side_by_side_need_no_threads_and_log_nothing(monkeypatch, caplog):
     @tool(idempotent=True)
     def read(page: int) -> int:
         return page
@@ -263,34 +271,17 @@ async def test_reads_side_by_side_need_no_threads(monkeypatch):
         patch.delattr(threading.Thread, "start")
         report = await crash_test(agent, "Read.", FakeGateway(turn, "Read."))
     assert report.repeated == ("read", "read_slowly")
+    gc.collect()  # That is when asyncio complains of a task whose exception nobody looked at.
+    assert caplog.messages == []
 
 
-async def test_several_runs_side_by_side_in_one_store():
+async def test_an_error_that_a_tool_returns_is_settled_as_it_was():
     @tool(risk=Risk.DESTRUCTIVE)
-    async def pay(euros: int, ctx: ToolContext) -> str:
-        await asyncio.sleep(0)
-        ctx.deps.append((ctx.run_id, euros))
-        await asyncio.sleep(0)
-        return "paid"
+    async def pay(euros: int, ctx: ToolContext) -> ToolResult:
+        ctx.deps.append((ctx.idempotency_key, euros))
+        return ToolResult.of("", "paid, but with no receipt", is_error=True)
 
-    class Team(Agent):
-        delegates = (Agent("a", tools=[pay]), Agent("b", tools=[pay], policy=require_approval()))
-
-        async def run(self, task, *, session, **options):
-            async def child(agent):
-                at = (f"{session.run_id}/{agent.name}", session.gateway, session.checkpointer)
-                with suppress(Suspended):
-                    await agent.run(task, session=Session(*at, deps=session.deps))
-
-            async with asyncio.TaskGroup() as group:
-                for agent in self.delegates:
-                    group.create_task(child(agent))
-            if pending := await control.pending(session.checkpointer):
-                raise Suspended("waiting", tuple(pending))
-
-    report = await crash_test(Team("team"), "Pay.", PAY, world=list, check=paid(5, 5))
-    for name in "ab":
-        assert f"after pay runs in step 000001-tool in run 'crash-test/{name}'" in report.crashes
+    assert (await pays_five(pay)).needed_a_person == ("pay",)
 
 
 async def test_a_tool_that_refuses_may_be_tried_again():

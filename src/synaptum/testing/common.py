@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import inspect
 import json
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from typing import Any, NamedTuple, TypeVar
 
-from synaptum import ConfigurationError
+from synaptum import ConfigurationError, RunState
 from synaptum.stores import Checkpointer
 
 T = TypeVar("T")
@@ -28,6 +28,13 @@ def record_head(body: bytes) -> tuple[str, int | None]:
     """The kind of a stored record, and the number of its step if it has one."""
     record = json.loads(body)
     return record["kind"], record.get("step")
+
+
+def family(run: RunState) -> Iterator[RunState]:
+    """A run, and those of all its sub-agents."""
+    yield run
+    for child in run.children.values():
+        yield from family(child)
 
 
 async def resolved(value: T | Awaitable[T]) -> T:

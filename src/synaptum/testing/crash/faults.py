@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from synaptum import ToolStep
+from synaptum import DelegateStep, ToolStep
 from synaptum.testing.common import Place
 from synaptum.testing.crash.trial import Trial
 from synaptum.testing.crash.witness import Invoked
@@ -17,7 +17,7 @@ def broken_promises(trial: Trial) -> Iterator[str]:
     for place, calls in trial.seen.invoked.items():
         yield from _repeats(place, calls)
     for place, step in trial.journals[-1].items():
-        if isinstance(step, ToolStep):
+        if isinstance(step, (ToolStep, DelegateStep)):
             yield from _false_result(place, step, trial.seen.invoked.get(place, []))
 
 
@@ -32,7 +32,7 @@ def departures(trial: Trial, clean: Trial, comparison: Comparison) -> Iterator[s
             yield f"The model was asked for {place}, which the run with no crash does not have."
             continue
         for asked in attempts:
-            # A step has several requests if it falls back on another model.
+            # A step has several requests if it overflows, or falls back on another model.
             diffs = [
                 comparison.difference(e.request, asked.request, labels, keys) for e in expected
             ]
@@ -60,14 +60,16 @@ def _repeats(place: Place, calls: list[Invoked]) -> Iterator[str]:
     first = calls[0]
     effects = sum(call.took_effect for call in calls)
     if effects > 1 and not first.idempotent:
-        hooked = first.tool is not None and first.tool.reconcile is not None
+        hooked = first.tool.reconcile is not None
         why = " Its reconcile hook said NotHappened() of an effect that had happened."
         yield f"{first.name} had its effect {effects} times in {place}.{why if hooked else ''}"
     if len({call.key for call in calls}) > 1:
         yield f"{first.name} was repeated with another idempotency key in {place}."
 
 
-def _false_result(place: Place, step: ToolStep, calls: list[Invoked]) -> Iterator[str]:
+def _false_result(
+    place: Place, step: ToolStep | DelegateStep, calls: list[Invoked]
+) -> Iterator[str]:
     name, recorded = step.call.name, step.result
     if recorded is None:
         return

@@ -6,6 +6,7 @@ Its death is an exception that no `except Exception` catches. Unlike a real deat
 
 from __future__ import annotations
 
+import json
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from typing import Literal, NamedTuple
@@ -57,11 +58,17 @@ class Plan:
 
 
 class Process(Checkpointer):
-    """One life of a worker, and the store as it sees it."""
+    """One life of a worker, and the store as it sees it.
+
+    Attributes:
+        remote_tasks: The id of the task that it started in each step, whether or not it lived to
+            record that.
+    """
 
     def __init__(self, store: Checkpointer, plan: Plan) -> None:
         self.location, self.patience = store.location, store.patience
         self.dead = False
+        self.remote_tasks: dict[tuple[str, int], str] = {}
         self._store, self._plan = store, plan
         self._claims: list[Claim] = []
 
@@ -85,6 +92,9 @@ class Process(Checkpointer):
         return claim
 
     async def append(self, claim: Claim, batch: Batch) -> Sequence[bytes]:
+        for record in (json.loads(entry.body) for entry in batch.entries):
+            if record["kind"] == "remote_started":
+                self.remote_tasks[claim.run_id, record["step"]] = record["task_id"]
         names = [_named(entry.body) for entry in batch.entries] or [f"the status {batch.status}"]
         events = [f"writing {name}" for name in names]
         self.reach("before", events, claim.run_id)

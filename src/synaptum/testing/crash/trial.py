@@ -9,6 +9,7 @@ from typing import Any, cast
 from synaptum import (
     Agent,
     ConfigurationError,
+    DelegateStep,
     Gateway,
     Happened,
     ModelStep,
@@ -22,13 +23,13 @@ from synaptum import (
     control,
 )
 from synaptum.stores import Checkpointer
-from synaptum.testing.common import Maker, Place, opened, resolved
+from synaptum.testing.common import Maker, Place, family, opened, resolved
 from synaptum.testing.crash.process import Killed, Plan, Point, Process
 from synaptum.testing.crash.witness import Model, Sightings, Witness
 
 RUN_ID = "crash-test"
 BY = "crash_test"
-Completed = dict[Place, ModelStep | ToolStep]
+Completed = dict[Place, ModelStep | ToolStep | DelegateStep]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -83,7 +84,7 @@ class Trial:
     async def _live(self, process: Process, store: Checkpointer) -> None:
         """Send each message until it is answered, as a client that retries would."""
         agent, tasks = await self._agent(), self._scenario.tasks
-        gateway = cast(Gateway, Witness(self._scenario.model, agent, process, self.seen))
+        gateway = cast(Gateway, Witness(self._scenario.model, process, self.seen))
         session = Session(RUN_ID, gateway, process, deps=self.world)
         while (index := self._task) < len(tasks):
             try:
@@ -117,7 +118,7 @@ class Trial:
         self._answered.add((place, question.kind, question.attempt))
         if question.kind == "effect":
             self.settled[place] = question.tool
-            await control.settle(store, *place, self._truth(place), by=BY)
+            await control.settle(store, *place, await self._truth(place), by=BY)
             return
         self.approvals[place] = question.tool
         deny = self._scenario.deny
@@ -131,11 +132,13 @@ class Trial:
                 f"deny returned {reason!r}. Return a reason to refuse a call, or None to approve."
             )
 
-    def _truth(self, place: Place) -> Happened | NotHappened:
+    async def _truth(self, place: Place) -> Happened | NotHappened:
         for invoked in self.seen.invoked.get(place, [])[-1:]:
-            if invoked.result and invoked.took_effect:
-                return Happened(invoked.result.content)
-            if invoked.doubt and not (invoked.tool and invoked.tool.risk is Risk.READ):
+            if invoked.result:
+                return Happened(invoked.result)
+            if invoked.started:
+                return Happened(await invoked.outcome())
+            if invoked.doubt and invoked.tool.risk is not Risk.READ:
                 raise ConfigurationError(
                     f"{invoked.name} ended with {invoked.doubt} in {place}, so not even the kit "
                     "knows whether it had its effect. Fix the tool or its world, raise ToolError "
@@ -147,7 +150,8 @@ class Trial:
 async def _completed(store: Checkpointer) -> Completed:
     return {
         Place(step.run_id, step.step_id): step
-        for run in await control.runs(store)
-        for step in (await store.load(run.run_id)).steps
-        if isinstance(step, (ModelStep, ToolStep)) and step.phase is Phase.COMPLETED
+        for root in await control.runs(store)
+        for run in family(await store.load(root.run_id))
+        for step in run.steps
+        if isinstance(step, (ModelStep, ToolStep, DelegateStep)) and step.phase is Phase.COMPLETED
     }

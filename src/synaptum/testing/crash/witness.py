@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from synaptum import (
-    Agent,
     Gateway,
     ModelContext,
+    Phase,
     ProviderError,
     Request,
     Response,
@@ -22,7 +22,7 @@ from synaptum import (
     ToolResult,
 )
 from synaptum.testing.common import Place, described
-from synaptum.testing.crash.process import Process
+from synaptum.testing.crash.process import Killed, Process
 from synaptum.testing.difference import same_bytes
 
 
@@ -36,22 +36,46 @@ class Asked:
 
 @dataclass
 class Invoked:
-    """A tool call. `doubt` says why not even the kit knows whether it had its effect."""
+    """A tool call, or a call to a remote agent.
 
-    name: str
-    tool: Tool[..., Any] | None
-    key: str
+    Attributes:
+        doubt: Why not even the kit knows whether it had its effect.
+        started: The id of the remote task that it started.
+        rejoins: Whether an earlier call of its step started a remote task.
+    """
+
+    tool: Tool[..., Any]
+    ctx: ToolContext
     life: int
+    rejoins: bool
     result: ToolResult | None = None
     doubt: str | None = None
+    started: str | None = None
 
     @property
-    def took_effect(self) -> bool:
-        return self.result is not None and not self.result.is_error
+    def name(self) -> str:
+        return self.tool.name
+
+    @property
+    def key(self) -> str:
+        return self.ctx.idempotency_key
 
     @property
     def idempotent(self) -> bool:
-        return self.tool is not None and self.tool.idempotent
+        return self.tool.idempotent
+
+    @property
+    def took_effect(self) -> bool:
+        succeeded = self.result is not None and not self.result.is_error
+        return self.started is not None or (succeeded and not self.rejoins)
+
+    async def outcome(self) -> object:
+        """What a person would find on looking up the remote task whose id was lost."""
+        remote = self.ctx._job.agent.remotes[self.name]
+        try:
+            return await remote.join(self.started, self.ctx)
+        except ToolError as error:
+            return ToolResult.of("", str(error), is_error=True)
 
 
 class Sightings:
@@ -61,7 +85,6 @@ class Sightings:
         self.life = 0
         self.asked: defaultdict[Place, list[Asked]] = defaultdict(list)
         self.invoked: defaultdict[Place, list[Invoked]] = defaultdict(list)
-        self.agents: dict[str, str] = {}
 
 
 class Model:
@@ -71,8 +94,8 @@ class Model:
         self.gateway = gateway
         self._known: dict[tuple[str, str, int], list[tuple[Request, Response | ProviderError]]] = {}
 
-    async def answer(self, request: Request, ctx: ModelContext) -> Response:
-        known = self._known.setdefault((ctx.run_id, ctx.step_id, ctx.position), [])
+    async def answer(self, request: Request, ctx: ModelContext, position: int) -> Response:
+        known = self._known.setdefault((ctx.run_id, ctx.step_id, position), [])
         reply = next((reply for seen, reply in known if same_bytes(seen, request)), None)
         if reply is None:
             try:
@@ -91,25 +114,31 @@ class Model:
 class Witness:
     """Stands between one process and the user's gateway."""
 
-    def __init__(self, model: Model, agent: Agent[Any], process: Process, seen: Sightings) -> None:
+    def __init__(self, model: Model, process: Process, seen: Sightings) -> None:
         self._model, self._process, self._seen = model, process, seen
-        self._tools = _declared(agent)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._model.gateway, name)
 
     async def invoke_model(self, request: Request, ctx: ModelContext) -> Response:
         self._process.require_life()
-        self._seen.agents[ctx.run_id] = ctx.agent
         self._seen.asked[Place(ctx.run_id, ctx.step_id)].append(Asked(request, self._seen.life))
-        return await self._model.answer(request, ctx)
+        return await self._model.answer(request, ctx, await self._position(ctx))
+
+    async def _position(self, ctx: ModelContext) -> int:
+        """Tells a retry from the attempt that failed. `ctx.position` does not count summaries."""
+        if not ctx.summary:
+            return ctx.position
+        steps = (await self._process.load(ctx.run_id)).steps
+        return sum(s.step_id == ctx.step_id and s.phase is Phase.FAILED for s in steps)
 
     async def invoke_tool(self, call: ToolCall, ctx: ToolContext) -> ToolResult:
         events = [f"{call.name} runs in step {ctx.step_id}"]
         self._process.reach("before", events, ctx.run_id, in_tool=True)
-        tool = self._tools.get((self._seen.agents.get(ctx.run_id, ""), call.name))
-        invoked = Invoked(call.name, tool, ctx.idempotency_key, self._seen.life)
-        self._seen.invoked[Place(ctx.run_id, ctx.step_id)].append(invoked)
+        assert ctx._bound is not None
+        calls = self._seen.invoked[Place(ctx.run_id, ctx.step_id)]
+        invoked = Invoked(ctx._bound[0], ctx, self._seen.life, any(c.started for c in calls))
+        calls.append(invoked)
         work = asyncio.ensure_future(self._perform(call, ctx, invoked))
         try:
             await asyncio.wait([work])
@@ -124,24 +153,19 @@ class Witness:
     async def _perform(self, call: ToolCall, ctx: ToolContext, invoked: Invoked) -> ToolResult:
         try:
             invoked.result = await self._model.gateway.invoke_tool(call, ctx)
-        except ToolError:
+        except (ToolError, Killed):
             raise
         except BaseException as error:
             invoked.doubt = described(error)
             raise
+        finally:
+            step = (ctx.run_id, int(ctx.step_id.partition("-")[0]))
+            invoked.started = self._process.remote_tasks.pop(step, None)
         return invoked.result
 
     async def _interrupt(self, work: asyncio.Future[ToolResult], invoked: Invoked) -> None:
         """A call caught by a crash elsewhere gets to end, unseen, so that its effect is known."""
         if self._process.dead and not invoked.idempotent:
-            await asyncio.wait([work], timeout=invoked.tool.timeout if invoked.tool else None)
+            await asyncio.wait([work], timeout=invoked.tool.timeout)
         work.cancel()
         await asyncio.gather(work, return_exceptions=True)
-
-
-def _declared(root: Agent[Any]) -> dict[tuple[str, str], Tool[..., Any]]:
-    """The tools of an agent and of those that it delegates to, by agent and name."""
-    agents = [root]
-    for agent in agents:
-        agents += [each for each in getattr(agent, "delegates", ()) if each not in agents]
-    return {(agent.name, tool.name): tool for agent in agents for tool in agent.tools}

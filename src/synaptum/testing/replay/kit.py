@@ -20,10 +20,10 @@ from synaptum import (
     control,
 )
 from synaptum.stores import Checkpointer
-from synaptum.testing.common import Place, described
+from synaptum.testing.common import described
 from synaptum.testing.difference import Comparison, Ignored
 from synaptum.testing.replay.player import Halt, Player
-from synaptum.testing.replay.recording import Recording
+from synaptum.testing.replay.recording import read
 
 
 async def replay_test(
@@ -36,9 +36,10 @@ async def replay_test(
 ) -> int:
     """Check that an agent still makes the requests of a recorded run.
 
-    Replies, tool results and decisions come from the recording, so no model is called, no tool or
-    reconcile hook runs, and the recording is only read. Instructions, validation, policies and
-    limits are the agent's own. An unfinished run is replayed as far as it got.
+    Replies, tool results and decisions come from the recording, so no model is called, none of
+    the agent's tools or hooks runs, and the recording is only read. Instructions, validation,
+    policies, limits and local sub-agents are the agent's own. An unfinished run is replayed as far
+    as it got.
 
     Args:
         agent: The agent as it is now.
@@ -60,8 +61,8 @@ async def replay_test(
         )
     comparison = Comparison(ignore)
     source, run_id = await _opened(recording, run_id)
-    tasks, recorded = (await source.load(run_id)).tasks, Recording(source)
-    await recorded.read(run_id)
+    run = await source.load(run_id)
+    tasks, recordings = run.tasks, await read(source, run)
     store, requests = MemoryCheckpointer(), 0
     for index, task in enumerate(tasks):
         if not task.steps:
@@ -69,8 +70,7 @@ async def replay_test(
         message: Any = list(task.message.content)
         if index and tasks[index - 1].cancelled_by:
             store, message = await _as_it_stood(source, run_id, task.steps[0].step_id), None
-        own = {Place(run_id, step.step_id) for step in task.steps}
-        player = Player(recorded, comparison, recorded.steps.keys() - own)
+        player = Player(recordings[index], comparison)
         session = Session(run_id, cast(Gateway, player), store, deps=deps, accept_changes=True)
         error = await _play(agent, message, index > 0, session, player)
         if fault := _fault(player, error, finished=isinstance(task.steps[-1], FinalStep)):

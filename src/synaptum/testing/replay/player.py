@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Container, Iterator
+from collections.abc import Iterator
 from typing import NoReturn
 
 import msgspec
@@ -24,6 +24,7 @@ from synaptum.stores import Checkpointer
 from synaptum.testing.common import Place
 from synaptum.testing.difference import Comparison
 from synaptum.testing.replay.recording import Recorded, Recording
+from synaptum.testing.script import FakeGateway
 
 
 class Halt(BaseException):
@@ -39,19 +40,17 @@ class Player:
         ran_out: The step at which the agent wanted more than was recorded.
     """
 
-    def __init__(
-        self, recording: Recording, comparison: Comparison, other_tasks: Container[Place]
-    ) -> None:
+    def __init__(self, recording: Recording, comparison: Comparison) -> None:
         self.requests = 0
         self.fault: str | None = None
         self.ran_out: Place | None = None
-        self._recording, self._comparison, self._other_tasks = recording, comparison, other_tasks
+        self._recording, self._comparison = recording, comparison
         self._played: Counter[Place] = Counter()
         self._asked: set[Place] = set()
 
     async def invoke_model(self, request: Request, ctx: ModelContext) -> Response:
         place = Place(ctx.run_id, ctx.step_id)
-        attempts = (await self._at(place)).attempts
+        attempts = self._at(place).attempts
         if self._played[place] == len(attempts):
             self._run_out(place)
         attempt = attempts[self._played[place]]
@@ -70,7 +69,7 @@ class Player:
 
     async def invoke_tool(self, call: ToolCall, ctx: ToolContext) -> ToolResult:
         place = Place(ctx.run_id, ctx.step_id)
-        recorded = await self._at(place)
+        recorded = self._at(place)
         if recorded.approval and place not in self._asked:
             self._differ(f"{call.name} would now run without the approval it needed in {place}.")
         if recorded.result is None:
@@ -81,6 +80,9 @@ class Player:
                 f"{recorded.result.text[:200]!r}"
             )
         self._played[place] += 1
+        if call.name in ctx._job.agent.built_in:
+            # These only read the run and the agent. A search is how a changed catalogue shows.
+            return await FakeGateway().invoke_tool(call, ctx)
         return recorded.result
 
     async def decide(self, store: Checkpointer, questions: tuple[Pending, ...]) -> None:
@@ -91,16 +93,17 @@ class Player:
 
     def unplayed(self) -> Iterator[Place]:
         """The recorded calls and requests for approval that the agent has not made."""
-        for place, recorded in self._recording.steps.items():
-            calls = len(recorded.attempts) + (recorded.ran and recorded.result is not None)
+        for place, recorded in self._recording.items():
+            is_call = recorded.ran and recorded.result is not None and not recorded.is_child
+            calls = len(recorded.attempts) + is_call
             approval = recorded.approval
             unasked = approval and approval.approved is not False and place not in self._asked
-            if place not in self._other_tasks and (self._played[place] < calls or unasked):
+            if self._played[place] < calls or unasked:
                 yield place
 
     async def _decide(self, store: Checkpointer, question: Pending) -> bool:
         place = Place(question.run_id, question.step_id)
-        recorded = await self._at(place)
+        recorded = self._at(place)
         approval = recorded.approval
         if approval is None:
             if recorded.ran or recorded.result:
@@ -123,8 +126,8 @@ class Player:
             await control.deny(store, *place, by=approval.by, reason=approval.comment or "")
         return True
 
-    async def _at(self, place: Place) -> Recorded:
-        return Recorded() if place in self._other_tasks else await self._recording.at(place)
+    def _at(self, place: Place) -> Recorded:
+        return self._recording.get(place) or Recorded()
 
     def _differ(self, fault: str) -> NoReturn:
         self.fault = self.fault or fault
@@ -138,5 +141,5 @@ class Player:
 def _failure(error: str) -> ProviderError:
     # An overflow changes what is sent next. Any other failure only leads to the next attempt.
     if error.startswith(ContextOverflow.__name__):
-        return ContextOverflow(error)
+        return ContextOverflow(error.partition(": ")[2])
     return ProviderError(error, retryable=True, retry_after=0)
