@@ -1,7 +1,10 @@
 from __future__ import annotations
 
 import functools
+import json
 import socket
+import subprocess
+import sys
 from dataclasses import dataclass, field
 from datetime import date
 from decimal import Decimal
@@ -238,3 +241,26 @@ def test_a_duplicate_or_undecorated_tool_fails_at_setup():
 
 def test_a_tool_can_be_called_as_its_function():
     assert switch(1, n=2) == "1 False 2"
+
+
+def test_a_plain_signature_gets_the_schema_that_pydantic_would_give_without_importing_it():
+    def plain(a: Annotated[str, "A"], b: int, c: float = 0.5, d: bool = False): ...
+    def mixed(a: Annotated[str, "A"], b: int, c: float = 0.5, d: bool = False, e: Size = None): ...
+
+    by_pydantic = tool(mixed).parameters
+    del by_pydantic["properties"]["e"]
+    assert json.dumps(tool(plain).parameters) == json.dumps(by_pydantic)
+    program = (
+        "import sys, synaptum\n@synaptum.tool\ndef f(a: int): ...\nprint('pydantic' in sys.modules)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "False\n"
+
+
+async def test_a_plain_signature_converts_and_refuses_like_any_other():
+    @tool
+    def plain(n: int, x: float = 0.5):
+        return repr((n, x))
+
+    assert (await call_once(plain, n="2", x=1)).text == "(2, 1.0)"
+    assert "should be a number" in (await call_once(plain, n=True)).text
+    assert "n: is required" in (await call_once(plain, x=1.5)).text

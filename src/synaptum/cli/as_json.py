@@ -41,7 +41,8 @@ def of_entry(source: object, *, request: bool = False) -> dict[str, Any]:
 def _plain(value: object) -> Any:
     if isinstance(value, msgspec.Struct):
         tag = value.__struct_config__.tag
-        return ({"type": tag} if tag else {}) | msgspec.structs.asdict(value)
+        public = [name for name in value.__struct_fields__ if not name.startswith("_")]
+        return ({"type": tag} if tag else {}) | {name: getattr(value, name) for name in public}
     if dataclasses.is_dataclass(value):
         names = (field.name for field in dataclasses.fields(value))
         return {name: getattr(value, name) for name in names if not name.startswith("_")}

@@ -16,8 +16,7 @@ SMALL = 200
 """A result of no more characters than this is never masked: its notice would save nothing."""
 
 
-@dataclass(slots=True)
-class Slot:
+class Slot(msgspec.Struct, gc=False):
     """A large result that is still in view: part `part` of message `index`.
 
     `ordinal` counts all the results before it, small ones too.
@@ -56,8 +55,8 @@ class History:
     intact: int = 0
     aim: tuple[int, int] | None = None
 
-    def add(self, message: Message) -> None:
-        size = message_chars(message)
+    def add(self, message: Message, size: int | None = None) -> None:
+        size = message_chars(message) if size is None else size
         self.messages.append(message)
         self.sizes.append(size)
         self.chars += size
@@ -73,13 +72,14 @@ class History:
 
     def add_results(self, results: Sequence[tuple[str, ToolResult, ToolResult]]) -> None:
         """Add a turn's results: each one's step id, its whole self, and what the model sees."""
-        turn = self.arrivals[-1] + 1 if self.arrivals else 0
+        turn, size = self.arrivals[-1] + 1 if self.arrivals else 0, 0
         for part, (step_id, whole, seen) in enumerate(results):
             if (chars := part_chars(seen)) > SMALL:
                 index, ordinal = len(self.messages), len(self.arrivals)
                 self.slots.append(Slot(step_id, whole, index, part, chars, ordinal))
             self.arrivals.append(turn)
-        self.add(Message(Role.TOOL, tuple([seen for _, _, seen in results])))
+            size += chars
+        self.add(Message(Role.TOOL, tuple([seen for _, _, seen in results])), size)
 
     def edit(self, edit: Edit) -> None:
         if isinstance(edit, Aim):

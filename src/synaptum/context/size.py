@@ -13,17 +13,25 @@ _MEDIA_CHARS = 1_500 * CHARS_PER_TOKEN
 
 
 def part_chars(part: Part) -> int:
-    if isinstance(part, (Text, Reasoning)):
-        return len(part.text)
-    if isinstance(part, ToolResult):
-        return sum(map(part_chars, part.content))
-    if isinstance(part, ToolCall):
-        return len(part.name) + len(msgspec.json.encode(part.arguments))
-    return _MEDIA_CHARS
+    return _chars((part,))
 
 
 def message_chars(message: Message) -> int:
-    return sum(map(part_chars, message.content))
+    return _chars(message.content)
+
+
+def _chars(parts: tuple[Part, ...]) -> int:
+    total = 0
+    for part in parts:
+        if type(part) is Text or type(part) is Reasoning:
+            total += len(part.text)
+        elif type(part) is ToolResult:
+            total += _chars(part.content)
+        elif type(part) is ToolCall:
+            total += len(part.name) + len(msgspec.json.encode(part.arguments))
+        else:
+            total += _MEDIA_CHARS
+    return total
 
 
 def prefix_chars(request: Request) -> int:

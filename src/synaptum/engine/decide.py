@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Container
-from enum import Enum, auto
+from enum import IntEnum, auto
 from itertools import takewhile
 
 from synaptum.journal.state import Call, State
 from synaptum.values.requests import Finish
 
 
-class Action(Enum):
+class Action(IntEnum):
     RECOVER = auto()
     """Find out whether an effect happened, or wait for someone who knows."""
     DELIVER = auto()
@@ -55,11 +55,18 @@ def decide(
         return Action.GATE, ungated
     if calls[0].awaits_approval:
         return Action.WAIT, [call for call in calls if call.awaits_approval]
+    if calls[0].kind == "child":
+        return Action.DELEGATE, _together(calls, cleared, overlapping)
+    return Action.RUN_TOOLS, _together(calls, cleared, overlapping) if calls[1:] else calls
+
+
+def _together(
+    calls: list[Call], cleared: Container[int], overlapping: Container[str]
+) -> list[Call]:
     is_child = calls[0].kind == "child"
 
     def may_join(call: Call) -> bool:
         is_alike = (call.kind == "child") == is_child
         return is_alike and call.number in cleared and call.call.name in overlapping
 
-    together = list(takewhile(may_join, calls)) or calls[:1]
-    return (Action.DELEGATE if is_child else Action.RUN_TOOLS), together
+    return list(takewhile(may_join, calls)) or calls[:1]

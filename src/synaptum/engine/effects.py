@@ -64,10 +64,13 @@ async def _together(job: Job, calls: list[Call]) -> None:
 async def _invoke(job: Job, call: Call) -> Outcome:
     tool = job.agent.tools[call.call.name]
     ctx = job.context(call, job.cleared.pop(call.number))
-    deadline = asyncio.timeout(tool.timeout)
+    deadline = None if tool.timeout is None else asyncio.timeout(tool.timeout)
     try:
-        async with deadline:
+        if deadline is None:
             result = await job.gateway.invoke_tool(call.call, ctx)
+        else:
+            async with deadline:
+                result = await job.gateway.invoke_tool(call.call, ctx)
         if not isinstance(result, ToolResult):
             raise TypeError(f"the gateway gave a {type(result).__name__}, not a ToolResult")
         return finished(job, call, result.content, result.is_error)
@@ -76,9 +79,8 @@ async def _invoke(job: Job, call: Call) -> Outcome:
     except (Exception, asyncio.CancelledError) as error:
         if isinstance(error, asyncio.CancelledError) and _is_being_cancelled():
             raise
-        problem = (
-            f"no result after {tool.timeout} s" if deadline.expired() else describe_error(error)
-        )
+        timed_out = deadline is not None and deadline.expired()
+        problem = f"no result after {tool.timeout} s" if timed_out else describe_error(error)
         if call.is_under_way:
             raise ProviderError(
                 f"Contact with {tool.name} was lost: {problem}. Its task {call.remote_task} may "

@@ -17,7 +17,7 @@ from synaptum.journal.state import Call
 from synaptum.tools.tool import AnyTool
 from synaptum.values.errors import ConfigurationError, LimitExceeded, ToolError
 from synaptum.values.text import preview
-from synaptum.values.verdicts import Ask, Budget, Deny, Proposal, Stop
+from synaptum.values.verdicts import Ask, Deny, Proposal, Stop
 
 _MOST_NAMES = 30
 
@@ -36,7 +36,7 @@ async def gate(job: Job, calls: list[Call]) -> None:
                 ) from None
             records.append(failed(job, call, str(refusal)))
             continue
-        exempt = call.is_under_way or tool.name in job.agent.built_in
+        exempt = not job.rules or call.is_under_way or tool.name in job.agent.built_in
         verdict = None if exempt else await _verdict(job, call, tool, values)
         if isinstance(verdict, Deny):
             records.append(failed(job, call, f"Not run: denied by policy. {verdict.reason}"))
@@ -99,14 +99,6 @@ async def _verdict(
     job: Job, call: Call, tool: AnyTool, values: dict[str, Any]
 ) -> Deny | Ask | None:
     """Every rule is asked, the ancestors' first, and the strictest answer stands."""
-    rules = [
-        (holder.state.run_id, rule)
-        for holder in reversed(list(job.lineage()))
-        for rule in holder.agent.policies
-        if not isinstance(rule, Budget)
-    ]
-    if not rules:
-        return None
     proposal = Proposal(
         run_id=job.state.run_id,
         step_id=call.id,
@@ -117,8 +109,8 @@ async def _verdict(
         deps=job.shared.deps,
     )
     verdicts: list[Deny | Ask] = []
-    for run_id, rule in rules:
-        answer = rule(proposal)
+    for holder, rule in job.rules:
+        answer, run_id = rule(proposal), holder.state.run_id
         verdict = await answer if inspect.isawaitable(answer) else answer
         if isinstance(verdict, Stop):
             why = f"A policy ended run {run_id!r} before {tool.name} ran: {verdict.reason}"

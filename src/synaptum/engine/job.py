@@ -21,7 +21,7 @@ from synaptum.values.limits import Limits
 from synaptum.values.messages import Content
 from synaptum.values.requests import Request
 from synaptum.values.steps import AnyStep
-from synaptum.values.verdicts import Policy
+from synaptum.values.verdicts import Budget, Policy, Rule
 
 Event = AnyStep | Delta
 
@@ -97,6 +97,8 @@ class Job:
             This is not journaled, so a resumed run asks its current policy again.
         shown: The step numbers of the approval requests that have been yielded.
         following_up: Whether a new task is to start once the current one is wound up.
+        rules: The ancestors' and then the agent's own, each with the job that it belongs to.
+        budgets: Likewise.
     """
 
     agent: Blueprint
@@ -109,7 +111,17 @@ class Job:
     cleared: dict[int, dict[str, Any]] = field(default_factory=dict)
     shown: set[int] = field(default_factory=set)
     following_up: bool = False
+    has_asked: bool = False
     has_loaded_children: bool = False
+    rules: list[tuple[Job, Rule]] = field(init=False)
+    budgets: list[tuple[Job, Budget]] = field(init=False)
+
+    def __post_init__(self) -> None:
+        own, parent = self.agent.policies, self.parent
+        self.rules = [*(parent.rules if parent else ())]
+        self.rules += [(self, each) for each in own if not isinstance(each, Budget)]
+        self.budgets = [*(parent.budgets if parent else ())]
+        self.budgets += [(self, each) for each in own if isinstance(each, Budget)]
 
     def lineage(self) -> Iterator[Job]:
         """This job, then its parent's, up to the root's."""

@@ -28,10 +28,8 @@ async def check_limits(job: Job) -> None:
             "Sampling(max_tokens=...), and resume with a higher Limits(max_corrections=...).",
             task.turn.response if task.turn else None,
         )
-    for holder in reversed(list(job.lineage())):
-        for policy in holder.agent.policies:
-            if isinstance(policy, Budget):
-                await _check_budget(holder, policy, job.agent.prefix.model)
+    for holder, budget in job.budgets:
+        await _check_budget(holder, budget, job.agent.prefix.model)
 
 
 async def _check_budget(holder: Job, budget: Budget, model: str | None) -> None:

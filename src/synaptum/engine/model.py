@@ -53,7 +53,10 @@ async def ask_model(job: Job, _: list[Call]) -> AsyncGenerator[Event]:
 async def _prefix(job: Job) -> Request:
     state, agent, turn = job.state, job.agent, job.state.task.turn
     if agent.instructions is None:
-        return prefix_for(state, agent, agent.prefix.system)
+        # Once it is journaled, the run's own copy serves, and compares with itself at no cost.
+        if state.prefix is None or not job.has_asked:
+            return prefix_for(state, agent, agent.prefix.system)
+        return state.prefix
     if turn and turn.response is None and state.task.failure is None and state.prefix:
         # The same request has the same key, so a provider that honours keys does not bill twice.
         return prefix_for(state, agent, state.prefix.system)
@@ -71,7 +74,7 @@ async def _attempt(
     change = prefix_record(state, prefix)
     if not await job.owner.intend(*([change, started] if change else [started])):
         return
-    turn = state.task.turn or planned
+    turn, job.has_asked = state.task.turn or planned, True
     request, ctx = turn.attempts[-1].request(), _context(job, turn, fallback)
     streamed, response = False, None
     try:
@@ -132,7 +135,7 @@ def _warn_if_truncated(job: Job, turn: Turn, response: Response) -> None:
     last, now, count = job.state.last_measured, turn.attempts[-1], response.usage.input
     if last and count is not None and turn.summary is None and not now.is_edited:
         before, tokens = last
-        if now.prefix == before.prefix and now.chars > before.chars and count < 0.9 * tokens:
+        if count < 0.9 * tokens and now.chars > before.chars and now.prefix == before.prefix:
             _log.warning(
                 "The request of step %s grew, but its input fell from %d tokens to %d. The server "
                 "may be dropping what does not fit: set Compaction(window=...), or enlarge it.",

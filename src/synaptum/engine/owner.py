@@ -89,7 +89,8 @@ class Owner:
 
     async def intend(self, *records: Record, status: Status = Status.RUNNING) -> bool:
         """Record what is about to happen, unless the task turns out to have been cancelled."""
-        while not await self.write_unless_news(*records, status=status):
+        while news := await self._append(records, status, guarded=True):
+            await self._take_in(news)
             if self.state.task.cancel:
                 return False
         return True
@@ -148,13 +149,19 @@ class Owner:
     async def _append(
         self, records: Sequence[Record], status: Status, takes: int = 0, guarded: bool = False
     ) -> Sequence[bytes]:
-        state, now = self.state, time.time()
-        stamped = [each if each.at else msgspec.structs.replace(each, at=now) for each in records]
-        entries = seal(stamped, state.length, self._checksum)
+        state, now = self.state, int(time.time() * 1000) / 1000
+        for record in records:  # They were made for this write, so nobody sees the change.
+            if not record.at:
+                msgspec.structs.force_setattr(record, "at", now)
+        entries = seal(records, state.length, self._checksum)
         # Applying what was encoded makes a live run's state equal to a resumed one's.
         stored = [decode(entry.body) for entry in entries]
         batch = Batch(state.length, entries, status, takes, guarded)
-        if news := await _patiently(self.store, self.store.append, self.claim, batch):
+        try:
+            news = await self.store.append(self.claim, batch)
+        except (JournalError, OSError) as error:
+            news = await _patiently(self.store, self.store.append, self.claim, batch, after=error)
+        if news:
             return news
         for record in stored:
             apply(state, record)
@@ -165,18 +172,25 @@ class Owner:
         return ()
 
 
-async def _patiently(store: Checkpointer, operation: Callable[..., Awaitable[T]], *args: Any) -> T:
+async def _patiently(
+    store: Checkpointer,
+    operation: Callable[..., Awaitable[T]],
+    *args: Any,
+    after: JournalError | OSError | None = None,
+) -> T:
     """Wait out a passing failure, so that a result in hand is not lost."""
     started, pause = time.monotonic(), 0.02
     while True:
-        try:
-            return await operation(*args)
-        except (JournalError, OSError) as error:
-            transient = error.transient if isinstance(error, JournalError) else True
+        if after is not None:
+            transient = after.transient if isinstance(after, JournalError) else True
             if transient and time.monotonic() - started < store.patience:
                 await asyncio.sleep(pause)
                 pause = min(2 * pause, 1.0)
-            elif isinstance(error, JournalError):
-                raise
+            elif isinstance(after, JournalError):
+                raise after
             else:
-                raise JournalError(f"The store {store.location} failed: {error}") from error
+                raise JournalError(f"The store {store.location} failed: {after}") from after
+        try:
+            return await operation(*args)
+        except (JournalError, OSError) as error:
+            after = error

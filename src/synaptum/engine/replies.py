@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import hashlib
+from functools import lru_cache
 
 import msgspec
 
@@ -20,9 +21,11 @@ def answered(agent: Blueprint, number: int, response: object) -> ModelAnswered:
         raise ConfigurationError(
             f"The gateway answered with a {type(response).__name__}. It must return a Response."
         )
-    kinds = tuple([_kind(agent, call) for call in response.message.calls])
-    plain = kinds.count("tool") == len(kinds)
-    return ModelAnswered(number, _with_call_ids(response, number), () if plain else kinds)
+    kinds: tuple[CallKind, ...] = ()
+    if agent.delegates or agent.remotes or CALL_TOOL in agent.built_in:
+        kinds = tuple(_kind(agent, call) for call in response.message.calls)
+    is_plain = kinds.count("tool") == len(kinds)
+    return ModelAnswered(number, _with_call_ids(response, number), () if is_plain else kinds)
 
 
 def _kind(agent: Blueprint, call: ToolCall) -> CallKind:
@@ -54,6 +57,7 @@ def _with_call_ids(response: Response, number: int) -> Response:
     return msgspec.structs.replace(response, message=message)
 
 
+@lru_cache(maxsize=4096)
 def _call_id(number: int, index: int) -> str:
     """Nine letters and digits, the only form that every provider takes."""
     digest = hashlib.sha256(f"{number}/{index}".encode()).digest()

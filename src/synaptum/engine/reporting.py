@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Iterator
 from contextlib import suppress
+
+import msgspec
 
 from synaptum.engine.job import Event, Job
 from synaptum.journal import views
@@ -59,5 +60,5 @@ def _typed(job: Job, call: Call, step: Event) -> Event:
     child = job.agent.delegates.get(call.call.name)
     if isinstance(step, DelegateStep) and step.output and child and (output := child().output):
         with suppress(ToolError):
-            return dataclasses.replace(step, output=output.parse(step.output))
+            return msgspec.structs.replace(step, output=output.parse(step.output))
     return step

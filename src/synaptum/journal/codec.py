@@ -18,6 +18,7 @@ from synaptum.values.messages import Value
 from synaptum.values.text import well_formed
 
 _encode = msgspec.json.Encoder().encode
+_new = tuple.__new__  # A NamedTuple's own constructor is Python, and three times slower.
 _decode = msgspec.json.Decoder(AnyRecord).decode
 
 
@@ -57,7 +58,7 @@ def seal(records: Iterable[Record], seq: int = 0, checksum: int = 0) -> list[Ent
     for record in records:
         body = encode(record)
         checksum = zlib.crc32(body, checksum)
-        entries.append(Entry(seq, body, checksum))
+        entries.append(_new(Entry, (seq, body, checksum)))
         seq += 1
     return entries
 

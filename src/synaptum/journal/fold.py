@@ -43,7 +43,7 @@ def apply(state: State, record: r.Record) -> None:
         raise damaged(state.run_id, how) from error
     state.length += 1
     state.updated_at = record.at
-    if state.tasks and not isinstance(record, (r.TaskFailed, r.CancelRequested)):
+    if state.task.failure is not None and not isinstance(record, (r.TaskFailed, r.CancelRequested)):
         state.task.failure = None
 
 
@@ -54,7 +54,8 @@ def _run_started(state: State, record: r.RunStarted) -> None:
 
 def _task_started(state: State, record: r.TaskStarted) -> None:
     _require(state.length > 0 and not (state.tasks and state.task.end is None))
-    state.tasks.append(Task(record.content, record.message_id, record.at))
+    state.task = Task(record.content, record.message_id, record.at)
+    state.tasks.append(state.task)
     state.history.add_task(Message(Role.USER, record.content))
 
 
@@ -66,7 +67,8 @@ def _prefix_set(state: State, record: r.PrefixSet) -> None:
 
 def _model_started(state: State, record: r.ModelStarted) -> None:
     task = state.task
-    if state.prefix is None or state.calls or record.step != state.number_for(record.summary):
+    is_next = state.tasks and not state.calls and record.step == state.number_for(record.summary)
+    if state.prefix is None or not is_next:
         raise _Misfit
     if task.turn is None or task.turn.number != record.step:
         if task.turn is not None and task.turn.done is None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-from dataclasses import dataclass, field
 
 import msgspec
 
@@ -26,8 +25,7 @@ from synaptum.values.requests import Request, Response
 from synaptum.values.usage import NO_USAGE, Usage
 
 
-@dataclass(slots=True, eq=False)
-class Attempt:
+class Attempt(msgspec.Struct, eq=False):
     """One request to the model. It shares the history's list, which only ever grows.
 
     Sizes are in characters: `chars` of the messages, `sent` of the last turn's, and `intact` of
@@ -48,28 +46,28 @@ class Attempt:
         return self.intact < self.sent
 
     def request(self) -> Request:
-        return msgspec.structs.replace(self.prefix, messages=tuple(self.messages[: self.count]))
+        is_all = self.count == len(self.messages)
+        messages = tuple(self.messages if is_all else self.messages[: self.count])
+        return msgspec.structs.replace(self.prefix, messages=messages)
 
 
-@dataclass(slots=True, eq=False)
-class Turn:
+class Turn(msgspec.Struct, eq=False):
     """A model step. `done` is the position of the record that completed it, or gave it up."""
 
     number: int
     summary: Summary | None = None
-    attempts: list[Attempt] = field(default_factory=list)
+    attempts: list[Attempt] = msgspec.field(default_factory=list)
     response: Response | None = None
     corrected: bool = False
     done: int | None = None
     at: float = 0.0
+    id: str = ""
 
-    @property
-    def id(self) -> str:
-        return f"{self.number:06d}-model"
+    def __post_init__(self) -> None:
+        self.id = f"{self.number:06d}-model"
 
 
-@dataclass(slots=True, eq=False)
-class Call:
+class Call(msgspec.Struct, eq=False):
     """A tool step. `in_flight` means that its last attempt has no known outcome."""
 
     number: int
@@ -89,14 +87,12 @@ class Call:
     seen: ToolResult | None = None
     done: int | None = None
     at: float = 0.0
+    id: str = ""
+    is_delegation: bool = False
 
-    @property
-    def id(self) -> str:
-        return f"{self.number:06d}-{'delegate' if self.is_delegation else 'tool'}"
-
-    @property
-    def is_delegation(self) -> bool:
-        return self.kind == "child" or self.kind == "remote"
+    def __post_init__(self) -> None:
+        self.is_delegation = self.kind == "child" or self.kind == "remote"
+        self.id = f"{self.number:06d}-{'delegate' if self.is_delegation else 'tool'}"
 
     @property
     def is_under_way(self) -> bool:
@@ -117,14 +113,13 @@ class Call:
         return self.settlement is not None and self.settlement.content is not None
 
 
-@dataclass(slots=True, eq=False)
-class Task:
+class Task(msgspec.Struct, eq=False):
     """One message from the user, and the work on it. `faults` counts bad replies in a row."""
 
     content: tuple[Content, ...]
     message_id: str | None
     at: float
-    steps: list[Turn | Call] = field(default_factory=list)
+    steps: list[Turn | Call] = msgspec.field(default_factory=list)
     turn: Turn | None = None
     turns: int = 0
     faults: int = 0
@@ -135,11 +130,11 @@ class Task:
     done: int | None = None
 
 
-@dataclass(slots=True, eq=False)
-class State:
+class State(msgspec.Struct, eq=False):
     """A run.
 
     Attributes:
+        task: The last of `tasks`, or a blank one while there are none.
         steps: Those of all its tasks. A step's number is its index.
         calls: The last turn's, until all of them have a result.
         outcomes: How many attempts at the task's turns have ended, well or badly.
@@ -154,21 +149,18 @@ class State:
     forked_from: str | None = None
     length: int = 0
     updated_at: float = 0.0
-    tasks: list[Task] = field(default_factory=list)
+    tasks: list[Task] = msgspec.field(default_factory=list)
+    task: Task = msgspec.field(default_factory=lambda: Task((), None, 0.0))
     prefix: Request | None = None
-    history: History = field(default_factory=History)
-    calls: list[Call] = field(default_factory=list)
-    steps: list[Turn | Call] = field(default_factory=list)
+    history: History = msgspec.field(default_factory=History)
+    calls: list[Call] = msgspec.field(default_factory=list)
+    steps: list[Turn | Call] = msgspec.field(default_factory=list)
     outcomes: int = 0
     overflows: int = 0
     all_overflows: int = 0
-    bills: list[tuple[str | None, Usage]] = field(default_factory=list)
+    bills: list[tuple[str | None, Usage]] = msgspec.field(default_factory=list)
     tokens: int = 0
     last_measured: tuple[Attempt, int] | None = None
-
-    @property
-    def task(self) -> Task:
-        return self.tasks[-1]
 
     @property
     def chars_per_token(self) -> float:
@@ -214,9 +206,11 @@ class State:
             return Attempt(own, [transcript], 1, message_chars(transcript), at=started.at)
         if started.fallback is not None:
             prefix = msgspec.structs.replace(prefix, model=model)
-        sizes = (history.chars, history.sent, history.intact)
-        return Attempt(prefix, history.messages, len(history.messages), *sizes, started.at)
+        messages, chars = history.messages, history.chars
+        return Attempt(
+            prefix, messages, len(messages), chars, history.sent, history.intact, started.at
+        )
 
     def key(self, step_id: str) -> str:
         """The idempotency key of a step: the same at every attempt, and in no other run."""
-        return hashlib.sha256(f"{self.nonce}/{step_id}".encode()).hexdigest()[:32]
+        return hashlib.blake2s(f"{self.nonce}/{step_id}".encode(), digest_size=16).hexdigest()

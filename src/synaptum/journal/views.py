@@ -53,24 +53,24 @@ def model_step(run_id: str, turn: Turn, attempt: Attempt, replayed: bool = False
 def call_step(
     run_id: str, call: Call, phase: Phase, replayed: bool = False
 ) -> ToolStep | DelegateStep:
-    common: dict[str, Any] = {
-        "run_id": run_id,
-        "step_id": call.id,
-        "phase": phase,
-        "replayed": replayed,
-        "at": moment(call.at),
-        "call": call.call,
-        "result": call.result,
-        "seen": call.seen,
-        "attempts": call.attempts,
-        "error": call.lost or (PROCESS_STOPPED if phase is Phase.WAITING else None),
-        "settled_by": call.settlement.by if call.settlement else None,
-    }
-    if not call.is_delegation:
-        return ToolStep(**common)
+    step = (DelegateStep if call.is_delegation else ToolStep)(
+        run_id=run_id,
+        step_id=call.id,
+        phase=phase,
+        replayed=replayed,
+        at=moment(call.at),
+        call=call.call,
+        result=call.result,
+        seen=call.seen,
+        attempts=call.attempts,
+        error=call.lost or (PROCESS_STOPPED if phase is Phase.WAITING else None),
+        settled_by=call.settlement.by if call.settlement else None,
+    )
+    if isinstance(step, ToolStep):
+        return step
     has_child = call.kind == "child" and (call.attempts or phase is Phase.ATTEMPTED)
-    return DelegateStep(
-        **common,
+    return msgspec.structs.replace(
+        step,
         child_run_id=child_id(run_id, call.id) if has_child else None,
         remote_task_id=call.remote_task,
         output=call.result.text if call.result and not call.result.is_error else None,

@@ -49,7 +49,10 @@ def calls(tool: str, /, **arguments: Any) -> Response:
     """A reply that calls a tool. The arguments reach it through JSON, as a real model's do."""
     if not isinstance(tool, str):
         raise ConfigurationError(f"calls() takes the tool's name as a string, not {tool!r}.")
-    call = ToolCall.parse("", tool, json.dumps(arguments, default=_as_json))
+    if set(map(type, arguments.values())) <= {str, int, bool}:
+        call = ToolCall("", tool, arguments)
+    else:
+        call = ToolCall.parse("", tool, json.dumps(arguments, default=_as_json))
     return Response(Message(Role.ASSISTANT, (call,)), SCRIPTED_USAGE)
 
 
@@ -102,6 +105,8 @@ class FakeGateway(RunsTools):
         read = self._meter._read(request, ctx) if self._meter else None
         item = self._summary if ctx.summary else self._item(ctx)
         answer = item(request) if callable(item) else item
+        if isinstance(answer, Response) and read is None:
+            return answer
         reply = _require_reply(await answer if inspect.isawaitable(answer) else answer)
         if isinstance(reply, BaseException):
             raise reply

@@ -9,6 +9,7 @@ import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from types import FunctionType
 from typing import Any
 
 _on_threads: list[str] = []
@@ -17,6 +18,8 @@ _on_threads: list[str] = []
 async def call(
     function: Callable[..., Any], args: list[Any], kwargs: dict[str, Any], key: str
 ) -> Any:
+    if type(function) is FunctionType and function.__code__.co_flags & inspect.CO_COROUTINE:
+        return await function(*args, **kwargs)
     if inspect.iscoroutinefunction(function) or sys.platform == "emscripten":
         value = function(*args, **kwargs)
     else:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
 from typing import Any
 
+from synaptum.values.messages import Value
 
-@dataclass(frozen=True, kw_only=True, slots=True)
-class ToolContext:
+
+class ToolContext(Value, frozen=True, kw_only=True):
     """Give a tool a parameter of this type to receive it. The model never sees that parameter.
 
     Attributes:
@@ -21,6 +21,9 @@ class ToolContext:
     idempotency_key: str = ""
     deps: Any = None
     # The agent's tool, and the arguments that were validated and approved for it.
-    _bound: tuple[Any, dict[str, Any]] | None = field(default=None, repr=False)
+    _bound: tuple[Any, dict[str, Any]] | None = None
     # The run, for built-in tools.
-    _job: Any = field(default=None, repr=False)
+    _job: Any = None
+
+    def __repr__(self) -> str:
+        return f"ToolContext(run_id={self.run_id!r}, step_id={self.step_id!r})"

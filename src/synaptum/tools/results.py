@@ -19,6 +19,8 @@ _MOST_ITEMS = 1_000_000  # Of an iterator, which may never end.
 
 
 def to_result(call_id: str, value: object) -> ToolResult:
+    if type(value) is str:
+        return ToolResult(call_id, (Text(well_formed(value)),))
     if isinstance(value, ToolResult):
         return ToolResult(call_id, to_content(value.content), bool(value.is_error))
     return ToolResult(call_id, to_content(value))

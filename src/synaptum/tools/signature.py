@@ -4,21 +4,16 @@ from __future__ import annotations
 
 import functools
 import inspect
-import re
 import sys
 import typing
 from collections.abc import Callable, Mapping
-from typing import Annotated, Any, NotRequired
+from typing import Annotated, Any
 
-import docstring_parser
 import msgspec
-from pydantic import Field, PydanticUserError
-from pydantic.fields import FieldInfo
-from typing_extensions import TypedDict
 
 from synaptum.tools.context import ToolContext
-from synaptum.tools.validation import Validator
-from synaptum.values.errors import ConfigurationError, ToolError
+from synaptum.tools.parameters import Checker, Parameter, unusable
+from synaptum.values.errors import ToolError
 
 _EMPTY = inspect.Parameter.empty
 
@@ -46,8 +41,8 @@ class Signature:
                 self._context.append(parameter.name)
             else:
                 fields[parameter.name] = self._field(parameter, annotation, described)
-        self._validator = self._build(fields)
-        self.schema: dict[str, Any] = self._validator.schema | {"additionalProperties": False}
+        self._checker = Checker(name, fields)
+        self.schema: dict[str, Any] = self._checker.schema | {"additionalProperties": False}
         self.schema.pop("description", None)
         self.defaults = _as_json(self._defaults)
         for key, value in self.defaults.items():
@@ -56,13 +51,13 @@ class Signature:
     def bind(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
         """The values that the function would get. Raises `ToolError` for the model to read."""
         known = self.schema["properties"]
-        if unknown := [name for name in arguments if name not in known]:
+        if not arguments.keys() <= known.keys():
+            unknown = ", ".join(repr(name) for name in arguments if name not in known)
             raise ToolError(
-                f"unknown argument {', '.join(map(repr, unknown))[:200]}; "
+                f"unknown argument {unknown[:200]}; "
                 f"{self._name} takes {', '.join(known) or 'no arguments'}"
             )
-        values: dict[str, Any] = self._validator.validate(arguments)
-        return self._defaults | values
+        return self._defaults | self._checker.validate(arguments)
 
     def arrange(self, values: dict[str, Any], ctx: ToolContext) -> tuple[list[Any], dict[str, Any]]:
         keywords = values | dict.fromkeys(self._context, ctx)
@@ -72,10 +67,14 @@ class Signature:
         self, parameter: inspect.Parameter, source: Any, scope: Mapping[str, Any]
     ) -> Any:
         if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
-            raise self._unusable(parameter.name, "is variadic", "Take a list or a dict instead")
+            raise unusable(
+                self._name, parameter.name, "is variadic", "Take a list or a dict instead"
+            )
         if parameter.annotation is _EMPTY:
             if parameter.name in ("self", "cls"):
-                raise self._unusable(parameter.name, "is unbound", "Use tool(instance.method)")
+                raise unusable(
+                    self._name, parameter.name, "is unbound", "Use tool(instance.method)"
+                )
             return Any
         holder = type("Holder", (), {"__annotations__": {"hint": parameter.annotation}})
         module = getattr(source, "__globals__", None) or vars(sys.modules[source.__module__])
@@ -84,38 +83,18 @@ class Signature:
         except Exception as error:
             problem = f"has an annotation that cannot be resolved ({error})"
             way_out = "Define or import the type before the tool, and not under TYPE_CHECKING"
-            raise self._unusable(parameter.name, problem, way_out) from error
+            raise unusable(self._name, parameter.name, problem, way_out) from error
         return hints["hint"]
 
     def _field(
         self, parameter: inspect.Parameter, annotation: Any, described: dict[str, str]
-    ) -> Any:
-        extras = getattr(annotation, "__metadata__", ())
-        if isinstance(parameter.default, FieldInfo):
-            extras = (*extras, parameter.default)
-            annotation = Annotated[annotation, parameter.default]
-        texts = [extra for extra in extras if isinstance(extra, str)]
-        has_own = any(isinstance(extra, FieldInfo) and extra.description for extra in extras)
-        if text := " ".join(texts) or (None if has_own else described.get(parameter.name)):
-            annotation = Annotated[annotation, Field(description=text)]
-        if parameter.default is _EMPTY or isinstance(parameter.default, FieldInfo):
-            return annotation
-        self._defaults[parameter.name] = parameter.default
-        return NotRequired[annotation]
-
-    def _build(self, fields: dict[str, Any]) -> Validator:
-        try:
-            return _validator(fields)
-        except PydanticUserError as error:
-            culprit = next((name for name in fields if not _works({name: fields[name]})), "?")
-            problem = f"has a type that a model cannot write as JSON ({_first_sentence(error)})"
-            way_out = "Use a simpler type, or pass the object in Session(deps=...) and ToolContext"
-            raise self._unusable(culprit, problem, way_out) from error
-
-    def _unusable(self, parameter: str, problem: str, way_out: str) -> ConfigurationError:
-        return ConfigurationError(
-            f"Parameter {parameter!r} of tool {self._name!r} {problem}. {way_out}."
-        )
+    ) -> Parameter:
+        note, default = described.get(parameter.name), parameter.default
+        if type(default).__module__ == "pydantic.fields":  # `n: int = Field(5, gt=0)`
+            return Parameter(Annotated[annotation, default], True, note)
+        if default is not _EMPTY:
+            self._defaults[parameter.name] = default
+        return Parameter(annotation, default is _EMPTY, note)
 
 
 def _source(function: Any) -> Any:
@@ -138,6 +117,10 @@ def _is_context(annotation: Any) -> bool:
 def _read_docstring(source: Any) -> tuple[str, dict[str, str]]:
     """The description, and each parameter's, in the Google, NumPy or Sphinx style."""
     text = inspect.getdoc(source) or ""
+    if "\n" not in text:
+        return text, {}
+    import docstring_parser
+
     parsed = docstring_parser.parse(text)
     described = {p.arg_name: " ".join((p.description or "").split()) for p in parsed.params}
     if not described:
@@ -146,24 +129,6 @@ def _read_docstring(source: Any) -> tuple[str, dict[str, str]]:
     if parsed.returns and parsed.returns.description:
         description += f"\n\nReturns: {parsed.returns.description}"
     return description.strip(), described
-
-
-def _validator(fields: dict[str, Any]) -> Validator:
-    # A TypedDict takes any name, such as `json` or `_path`. A pydantic model does not.
-    make: Any = TypedDict
-    return Validator(make("Arguments", fields))
-
-
-def _works(fields: dict[str, Any]) -> bool:
-    try:
-        _validator(fields)
-    except PydanticUserError:
-        return False
-    return True
-
-
-def _first_sentence(error: PydanticUserError) -> str:
-    return re.split(r"\. |\n", error.message, maxsplit=1)[0]
 
 
 def _as_json(defaults: dict[str, Any]) -> dict[str, Any]:

@@ -14,6 +14,7 @@ from typing import Any, Generic, ParamSpec, Protocol, TypeVar, overload
 from synaptum.tools import calling
 from synaptum.tools.context import ToolContext
 from synaptum.tools.results import to_result
+from synaptum.tools.signature import Signature
 from synaptum.values.errors import ConfigurationError
 from synaptum.values.limits import require_number
 from synaptum.values.messages import ToolResult
@@ -133,8 +134,6 @@ def tool(
         require_number("timeout", timeout, least=0.001, whole=False)
 
     def decorate(function: Callable[..., Any], depth: int = 1) -> AnyTool:
-        from synaptum.tools.signature import Signature  # Imports pydantic, which is slow.
-
         _check_function(function)
         called = legal_name(name or _name_of(function))
         signature = Signature(called, function, sys._getframe(depth).f_locals)

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from datetime import datetime
 from enum import StrEnum
 from typing import Any, Generic, TypeVar
 
-from synaptum.values.messages import ToolCall, ToolResult
+from synaptum.values.messages import ToolCall, ToolResult, Value
 from synaptum.values.requests import Request, Response
 from synaptum.values.usage import Usage
 
@@ -48,8 +47,7 @@ class Status(StrEnum):
     """It has its answer."""
 
 
-@dataclass(frozen=True, kw_only=True, slots=True)
-class Step:
+class Step(Value, frozen=True, kw_only=True):
     """What all steps have.
 
     Attributes:
@@ -62,11 +60,22 @@ class Step:
     step_id: str
     phase: Phase
     replayed: bool = False
-    at: datetime | None = field(default=None, repr=False, compare=False)
+    at: datetime | None = None
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, type(self)) and self._facts() == other._facts()
+
+    def __repr__(self) -> str:
+        shown = {name: fact for name, fact in self._facts().items() if fact is not None}
+        return f"{type(self).__name__}({', '.join(f'{k}={v!r}' for k, v in shown.items())})"
+
+    def _facts(self) -> dict[str, Any]:
+        """Without the time and what repeats the rest, so that steps suit a snapshot."""
+        names = (name for name in self.__struct_fields__ if name not in ("at", "seen", "_request"))
+        return {name: getattr(self, name) for name in names}
 
 
-@dataclass(frozen=True, kw_only=True, slots=True)
-class ModelStep(Step):
+class ModelStep(Step, frozen=True, kw_only=True):
     """One attempt at a model turn.
 
     Attributes:
@@ -77,10 +86,10 @@ class ModelStep(Step):
     """
 
     response: Response | None = None
-    usage: Usage = Usage()  # noqa: RUF009 (immutable)
+    usage: Usage = Usage()
     error: str | None = None
     summary: bool = False
-    _request: Callable[[], Request] = field(repr=False, compare=False)
+    _request: Callable[[], Request]
 
     @property
     def request(self) -> Request:
@@ -88,8 +97,7 @@ class ModelStep(Step):
         return self._request()
 
 
-@dataclass(frozen=True, kw_only=True, slots=True)
-class ToolStep(Step):
+class ToolStep(Step, frozen=True, kw_only=True):
     """One tool call. A call that is invalid or refused is never `ATTEMPTED`, only `COMPLETED`.
 
     Attributes:
@@ -102,14 +110,13 @@ class ToolStep(Step):
 
     call: ToolCall
     result: ToolResult | None = None
-    seen: ToolResult | None = field(default=None, repr=False)
+    seen: ToolResult | None = None
     attempts: int = 0
     error: str | None = None
     settled_by: str | None = None
 
 
-@dataclass(frozen=True, kw_only=True, slots=True)
-class DelegateStep(Step):
+class DelegateStep(Step, frozen=True, kw_only=True):
     """A task handed to another agent, whose name and brief are in `call`.
 
     A local child's steps come between this step's `ATTEMPTED` and `COMPLETED`, with their own
@@ -131,16 +138,15 @@ class DelegateStep(Step):
     child_run_id: str | None = None
     remote_task_id: str | None = None
     result: ToolResult | None = None
-    seen: ToolResult | None = field(default=None, repr=False)
+    seen: ToolResult | None = None
     output: Any = None
-    usage: Usage = Usage()  # noqa: RUF009 (immutable)
+    usage: Usage = Usage()
     attempts: int = 0
     error: str | None = None
     settled_by: str | None = None
 
 
-@dataclass(frozen=True, kw_only=True, slots=True)
-class ApprovalStep(Step):
+class ApprovalStep(Step, frozen=True, kw_only=True):
     """A request for approval, `WAITING` or `COMPLETED`. It has the `step_id` of its call.
 
     Attributes:
@@ -159,8 +165,7 @@ class ApprovalStep(Step):
     comment: str | None = None
 
 
-@dataclass(frozen=True, kw_only=True, slots=True)
-class FinalStep(Step, Generic[OutputT]):
+class FinalStep(Step, Generic[OutputT], frozen=True, kw_only=True):
     """A task's answer.
 
     Attributes:

@@ -28,19 +28,18 @@ class Usage(Value, frozen=True):
     estimated: bool = False
 
     def __add__(self, other: Usage) -> Usage:
+        a, b = self, other
         return Usage(
-            _add(self.input, other.input),
-            _add(self.output, other.output),
-            _add(self.cache_read, other.cache_read),
-            _add(self.cache_write, other.cache_write),
-            _add(self.reasoning, other.reasoning),
-            self.estimated or other.estimated,
+            None if a.input is None or b.input is None else a.input + b.input,
+            None if a.output is None or b.output is None else a.output + b.output,
+            None if a.cache_read is None or b.cache_read is None else a.cache_read + b.cache_read,
+            None
+            if a.cache_write is None or b.cache_write is None
+            else a.cache_write + b.cache_write,
+            None if a.reasoning is None or b.reasoning is None else a.reasoning + b.reasoning,
+            a.estimated or b.estimated,
         )
 
 
 NO_USAGE = Usage(0, 0, 0, 0, 0)
 """The sum of no calls."""
-
-
-def _add(a: int | None, b: int | None) -> int | None:
-    return None if a is None or b is None else a + b
