@@ -1,0 +1,92 @@
+"""What spans always say, in the names of the GenAI conventions. None of it is a user's text."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from synaptum.gateways.base import Gateway
+from synaptum.journal.tree import root_id
+from synaptum.tools.context import ToolContext
+from synaptum.values.messages import ToolCall
+from synaptum.values.requests import Finish, ModelContext, Request, Response
+from synaptum.values.usage import Usage
+
+Attributes = dict[str, Any]
+_PROVIDERS = {
+    "OpenAIChat": "openai",
+    "OpenAIResponses": "openai",
+    "Anthropic": "anthropic",
+    "Axonium": "axonium",
+}
+
+
+def of_run(run_id: str) -> Attributes:
+    return {"gen_ai.conversation.id": root_id(run_id), "synaptum.run_id": run_id}
+
+
+def of_step(ctx: ModelContext | ToolContext) -> Attributes:
+    return {"synaptum.step_id": ctx.step_id}
+
+
+def of_agent(name: str) -> Attributes:
+    return {"gen_ai.operation.name": "invoke_agent", "gen_ai.agent.name": name}
+
+
+def of_tool(call: ToolCall) -> Attributes:
+    return {
+        "gen_ai.operation.name": "execute_tool",
+        "gen_ai.tool.name": call.name,
+        "gen_ai.tool.call.id": call.id,
+        "gen_ai.tool.type": "function",
+    }
+
+
+def of_request(request: Request, ctx: ModelContext, gateway: Gateway) -> Attributes:
+    # Only a LocalGateway, or a wrapper that forwards to one, can say whose protocol it speaks.
+    provider = getattr(gateway, "_second" if ctx.fallback else "_first", None)
+    return _known(
+        {
+            "gen_ai.operation.name": "chat",
+            "gen_ai.agent.name": ctx.agent,
+            "gen_ai.provider.name": _PROVIDERS.get(type(provider).__name__),
+            "gen_ai.request.model": request.model,
+            "gen_ai.request.temperature": request.sampling.temperature,
+            "gen_ai.request.top_p": request.sampling.top_p,
+            "gen_ai.request.max_tokens": request.sampling.max_tokens,
+            "gen_ai.output.type": "json" if request.output else None,
+        }
+    )
+
+
+def of_response(response: Response) -> Attributes:
+    return of_usage(response.usage) | _known(
+        {
+            "gen_ai.response.model": response.model,
+            "gen_ai.response.id": response.request_id,
+            "gen_ai.response.finish_reasons": [finish_reason(response)],
+        }
+    )
+
+
+def of_usage(usage: Usage) -> Attributes:
+    return _known(
+        {
+            "gen_ai.usage.input_tokens": usage.input,
+            "gen_ai.usage.output_tokens": usage.output,
+            "gen_ai.usage.cache_read.input_tokens": usage.cache_read,
+            "gen_ai.usage.cache_creation.input_tokens": usage.cache_write,
+            "gen_ai.usage.reasoning.output_tokens": usage.reasoning,
+            "synaptum.usage.estimated": usage.estimated or None,
+        }
+    )
+
+
+def finish_reason(response: Response) -> str:
+    if response.finish is Finish.STOP and response.message.calls:
+        return "tool_call"
+    return "content_filter" if response.finish is Finish.REFUSAL else response.finish.value
+
+
+def _known(attributes: Attributes) -> Attributes:
+    """What nobody measured is left out, and never sent as zero."""
+    return {name: value for name, value in attributes.items() if value is not None}
