@@ -1,0 +1,156 @@
+"""Listening for A2A requests, and stopping without losing work."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import socket
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from functools import partial
+from typing import Any
+
+import uvicorn
+from starlette.types import ASGIApp
+
+from synaptum.agent import Agent
+from synaptum.blueprint import require
+from synaptum.gateways.base import Gateway
+from synaptum.gateways.environment import gateway_from_environment
+from synaptum.integrations._addresses import checked_url, is_loopback
+from synaptum.integrations.a2a.app import application
+from synaptum.integrations.a2a.workers import Workers
+from synaptum.providers.settings import check_key
+from synaptum.session import Session
+from synaptum.stores.base import Checkpointer
+from synaptum.stores.memory import MemoryCheckpointer
+from synaptum.values.errors import ConfigurationError
+
+_log = logging.getLogger("synaptum")
+
+
+@asynccontextmanager
+async def serve(
+    agent: Agent[Any],
+    *,
+    store: Checkpointer | None = None,
+    gateway: Gateway | None = None,
+    deps: Any = None,
+    accept_changes: bool = False,
+    host: str = "127.0.0.1",
+    port: int = 0,
+    url: str | None = None,
+    token: str | None = None,
+) -> AsyncIterator[str]:
+    """Serve an agent over A2A for the length of an `async with`, which gives its URL.
+
+    An A2A context is a run, and each task is a message of that conversation. A message that is
+    sent twice is run once. Leaving the block lets steps in flight finish, for ten seconds at most.
+
+    Args:
+        agent: The agent. Its card shows its name and description, and nothing else of it.
+        store: Where the runs are kept. In a durable one, tasks go on after a restart.
+        gateway: As in `Session`.
+        deps: As in `Session`.
+        accept_changes: As in `Session`.
+        host: The address to listen on.
+        port: The port to listen on. By default, any that is free.
+        url: The address at which peers reach it, if that is not the one that it listens on.
+        token: A secret that peers must send, as `Authorization: Bearer ...`.
+
+    Raises:
+        ConfigurationError: There is no model, or the address cannot be listened on.
+    """
+    require("agent", agent, Agent, "an Agent")
+    store = MemoryCheckpointer() if store is None else store
+    session = partial(
+        Session,
+        gateway=_gateway(gateway),
+        checkpointer=store,
+        deps=deps,
+        accept_changes=accept_changes,
+    )
+    session()  # Checks the gateway and the store now, and not at the first task.
+    workers, token = Workers(agent, store, session), _token(token, host)
+    public = _public_url(url, host)
+    with _listen(host, port) as listener:
+        address = f"[{host}]" if ":" in host else host
+        public = public or f"http://{address}:{listener.getsockname()[1]}"
+        async with _serving(application(workers, public, token), listener):
+            sweeping = asyncio.create_task(workers.sweep())
+            try:
+                yield public
+            finally:
+                sweeping.cancel()
+                await workers.stop()
+                await asyncio.wait([sweeping])
+
+
+def _gateway(given: Gateway | None) -> Gateway:
+    gateway = gateway_from_environment() if given is None else given
+    if gateway is None:
+        raise ConfigurationError(
+            "There is no model to serve the agent with. Set SYNAPTUM_BASE_URL and SYNAPTUM_MODEL, "
+            "or pass serve(..., gateway=...)."
+        )
+    return gateway
+
+
+def _token(given: str | None, host: str) -> str | None:
+    require("token", given, str | None, "a string")
+    token = check_key(given, "token")
+    if given is not None and token is None:
+        raise ConfigurationError("token is empty, which would let anyone in. Give a secret.")
+    if token is None and not is_loopback(host):
+        _log.warning("Anyone who can reach %s can use this agent. Give serve() a token.", host)
+    return token
+
+
+def _public_url(url: str | None, host: str) -> str | None:
+    require("host", host, str, "an address, as a string")
+    if url is None and host in ("", "0.0.0.0", "::"):
+        raise ConfigurationError(
+            f"The agent's card must say where peers reach it, and {host!r} is no such address. "
+            'Give it, as in serve(..., url="https://agents.example.com").'
+        )
+    return None if url is None else checked_url(url, "url")
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    """Bound here, because uvicorn exits the process when it cannot bind."""
+    require("port", port, int, "a number")
+    if not 0 <= port <= 65535:
+        raise ConfigurationError(f"port is {port}. Give one up to 65535, or 0 for any free one.")
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        return socket.create_server((host, port), family=family)
+    except OSError as error:
+        raise ConfigurationError(
+            f"Cannot listen on {host}, port {port}: {error.strerror}. Choose another host or port."
+        ) from error
+
+
+class _Server(uvicorn.Server):
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        """Signals belong to the program, of which this server is only a part."""
+        yield
+
+
+@asynccontextmanager
+async def _serving(app: ASGIApp, listener: socket.socket) -> AsyncIterator[None]:
+    config = uvicorn.Config(
+        app,
+        lifespan="off",
+        ws="none",
+        log_config=None,
+        access_log=False,
+        timeout_graceful_shutdown=3,
+    )
+    server = _Server(config)
+    running = asyncio.create_task(server.serve([listener]))
+    try:
+        yield  # The socket is listening already, so early callers wait in its queue.
+    finally:
+        server.should_exit = True
+        await running
