@@ -9,6 +9,7 @@ nav:
   # To add a guide, add its line here.
   - Guides:
       - guides/models.md
+      - guides/integrations.md
       - guides/testing.md
       - guides/command-line.md
       - guides/writing-an-example.md
