@@ -112,7 +112,7 @@ async def test_what_is_not_a_store_is_named_and_left_alone(cli, db, monkeypatch)
         "run.db": "Did you mean 'runs.db'?",
         "empty": "is empty",
         ".": "is a folder",
-        "/": "store",
+        "/": "is a folder",
         "~no-such-user/runs.db": "store",
         "notes": "not a Synaptum store",
         "mysql://user:hunter2@127.0.0.1/runs": "mysql://",
