@@ -66,6 +66,9 @@ def connect(path: Path, lock_wait: float) -> sqlite3.Connection:
     db = sqlite3.connect(path, timeout=lock_wait, isolation_level=None, check_same_thread=False)
     try:
         is_new = _is_new(db, path)
+        if is_new:
+            # With the usual 4 kB, results of about 1 kB leave a quarter of each page empty.
+            db.execute("PRAGMA page_size = 8192")
         db.execute("PRAGMA journal_mode = WAL")
         db.execute("PRAGMA synchronous = FULL")
         db.execute("PRAGMA fullfsync = ON")  # On macOS a plain fsync stops at the drive's cache.
