@@ -59,6 +59,13 @@ def browser(session: nox.Session) -> None:
 
 
 @nox.session
+def services(session: nox.Session) -> None:
+    """Test against PostgreSQL and Temporal, started on loopback in a temporary folder."""
+    install(session, "test")
+    session.run("pytest", "tests/services", *session.posargs, env={"WITH_SERVICES": "1"})
+
+
+@nox.session
 def lint(session: nox.Session) -> None:
     """Check style, formatting, types and the direction of imports."""
     install(session, "docs", "lint", "test")

@@ -13,7 +13,7 @@ from typing import Any, NoReturn
 import typer
 
 from synaptum import SynaptumError
-from synaptum.cli import costing, deciding, moving, reading, terminal
+from synaptum.cli import costing, deciding, moving, reading, scaling, terminal
 from synaptum.cli.new import new
 
 _COMMANDS: dict[str, Callable[..., Any]] = {
@@ -29,6 +29,8 @@ _COMMANDS: dict[str, Callable[..., Any]] = {
     "export": moving.export,
     "import": moving.import_,
     "delete": moving.delete,
+    "worker": scaling.worker,
+    "submit": scaling.submit,
     "new": new,
 }
 

@@ -11,7 +11,14 @@ from typing import Annotated
 
 import typer
 
-from synaptum import RunNotFound, RunState, SqliteCheckpointer, control, open_store
+from synaptum import (
+    PostgresCheckpointer,
+    RunNotFound,
+    RunState,
+    SqliteCheckpointer,
+    control,
+    open_store,
+)
 from synaptum.cli.errors import CommandError, suggestion
 from synaptum.stores import Checkpointer
 
@@ -19,7 +26,9 @@ _VARIABLE = "SYNAPTUM_STORE"
 
 StoreOption = Annotated[
     str | None,
-    typer.Option("--store", envvar=_VARIABLE, metavar="STORE", help="The store's SQLite file."),
+    typer.Option(
+        "--store", envvar=_VARIABLE, metavar="STORE", help="A SQLite file or a postgresql:// URL."
+    ),
 ]
 RunArgument = Annotated[str, typer.Argument(metavar="RUN", help="The run's id.")]
 
@@ -32,6 +41,11 @@ async def opened(
     async with _open(setting) as store:
         if isinstance(store, SqliteCheckpointer) and not create:
             _require_file(Path(store.location))
+        if isinstance(store, PostgresCheckpointer) and not create and not await store._exists():
+            raise CommandError(
+                f"The database {store.location} has no Synaptum store: the first run makes one. "
+                f"Check --store or {_VARIABLE}."
+            )
         try:
             if run_id is not None and not run_id.isprintable():  # No store can hold such an id.
                 raise RunNotFound(run_id)

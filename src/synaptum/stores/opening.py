@@ -3,17 +3,24 @@
 from __future__ import annotations
 
 import os
+import re
 
 from synaptum.stores.base import Checkpointer
+from synaptum.stores.postgres import PostgresCheckpointer
 from synaptum.stores.sqlite import SqliteCheckpointer
 from synaptum.values.errors import ConfigurationError
 
 
 def open_store(path_or_url: str | os.PathLike[str]) -> Checkpointer:
-    """The store that a setting names: the path of a SQLite file."""
-    scheme, is_url, _ = str(path_or_url).partition("://")
-    if is_url:
+    """The store that a setting names: a `postgresql://` URL, or the path of a SQLite file."""
+    setting = str(path_or_url).strip()
+    if setting.startswith(("postgresql://", "postgres://")):
+        return PostgresCheckpointer(setting)
+    # Taken for a path, a mistyped URL would become a file, with its password in the name.
+    if "://" in setting or re.search(r"\Apostgres(ql)?:|(\A|\s)(host|dbname|password)=", setting):
+        scheme = re.match(r"[\w+.-]+://", setting)
         raise ConfigurationError(
-            f"There is no store for {scheme}:// URLs. Give the path of a SQLite file."
+            f"There is no store for {f'{scheme[0]} URLs' if scheme else 'that setting'}. Give the "
+            "path of a SQLite file, or postgresql://user:password@host/database."
         )
     return SqliteCheckpointer(path_or_url)

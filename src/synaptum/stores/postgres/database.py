@@ -33,7 +33,8 @@ class Database:
     def __init__(self, address: Address) -> None:
         self.location = address.location
         # A prepared statement is session state, which a transaction pooler does not keep.
-        self._settings = address.parameters | {"autocommit": True, "prepare_threshold": None}
+        self._settings: dict[str, Any] = {"autocommit": True, "prepare_threshold": None}
+        self._settings |= address.parameters
         self._opening: asyncio.Task[AsyncConnectionPool] | None = None
         self._has_store = False
         self._creating = asyncio.Lock()

@@ -50,7 +50,9 @@ class PostgresCheckpointer(Checkpointer):
             raise ConfigurationError(f"lease is {lease!r}. Give at most {_LONGEST_LEASE} seconds.")
         where = address.parse(dsn)
         self.location, self.lease, self.patience = where.location, lease, patience
-        self._start = lambda: background.Background(tables.Tables(database.Database(where), lease))
+        self._start: Callable[[], Background] = lambda: background.Background(
+            tables.Tables(database.Database(where), lease)
+        )
         self._background: Background | None = None
         self._stop: Callable[[], object] = lambda: None
         self._closed = False

@@ -106,6 +106,22 @@ async def nothing_is_posted_past_its_deadline(b: Bench) -> None:
     same("the inbox", await b.inbox(), [b"timely"])
 
 
+async def an_open_run_is_listed_while_it_has_unread_messages(b: Bench) -> None:
+    async def listed() -> str:
+        ids = [head.run_id for head in await b.other.heads_with_unread()]
+        return "".join(id[-1] for id in ids if id.startswith(b.run_id))
+
+    claim = await b.started(suffix="r")
+    for status in (Status.WAITING, Status.UNCERTAIN, Status.FAILED):
+        await b.started(status, status[0])
+    same("the runs listed before any post", await listed(), "")
+    for suffix in "fuwr":
+        await b.other.post(b.run_id + suffix, "k", b"1")
+    same("the runs listed", await listed(), "rwu")
+    await b.store.append(claim, batch(2, 1, takes=1))
+    same("the runs listed once the first has taken its message", await listed(), "wu")
+
+
 RULES: list[Rule] = [
     the_first_post_under_a_key_wins,
     racing_posts_agree_on_the_winner,
@@ -116,4 +132,5 @@ RULES: list[Rule] = [
     a_post_and_a_guarded_ending_never_both_succeed,
     only_an_open_run_takes_new_messages,
     nothing_is_posted_past_its_deadline,
+    an_open_run_is_listed_while_it_has_unread_messages,
 ]
