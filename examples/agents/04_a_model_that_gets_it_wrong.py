@@ -1,0 +1,62 @@
+"""A model that gets it wrong
+
+Models invent tools, misspell arguments and go round in circles. Here one tries to book a meeting
+room and makes each of those mistakes. None of them reaches the booking system, or runs for ever.
+"""
+
+import asyncio
+from datetime import date
+
+from synaptum import Agent, LimitExceeded, Limits, Risk, Session, ToolError, ToolStep, tool
+from synaptum.testing import calls, says, scripted_or_live
+
+# %% A tool that can say no
+# `ToolError` means "it did not happen, and here is why". The model reads it.
+
+
+@tool(risk=Risk.WRITE)
+def book_room(day: date, people: int) -> str:
+    """Book a meeting room."""
+    if day.weekday() >= 5:
+        raise ToolError(f"{day} is a {day:%A}, and the office is closed.")
+    return f"Room 2 is booked for {people} on {day:%A}."
+
+
+agent = Agent("office", tools=[book_room], limits=Limits(max_steps=6))
+TASK = "Book a room for six, on the first working day from 2027-03-06."
+
+# %% Mistakes go back to the model
+# Each becomes an error result that says what to change, and the run goes on.
+
+
+async def learns() -> None:
+    model = scripted_or_live(
+        calls("reserve", day="2027-03-06"),
+        calls("book_room", day="2027-03-06", persons=6),
+        calls("book_room", day="2027-03-06", people="six"),
+        calls("book_room", day="2027-03-06", people=6),
+        calls("book_room", day="2027-03-08", people=6),
+        says("You have room 2 on Monday 8 March."),
+    )
+    async for step in agent.run(TASK, session=Session("learns", model)):
+        if isinstance(step, ToolStep) and step.result:
+            print("✗" if step.result.is_error else "✓", step.result.text)
+
+
+# %% And the loop has an end
+
+
+async def never_learns() -> None:
+    model = scripted_or_live(*[calls("book_room", day="2027-03-06", people=6)] * 100)
+    try:
+        await agent.run(TASK, session=Session("never-learns", model))
+    except LimitExceeded as error:
+        print(f"\n{error}")
+
+
+asyncio.run(learns())
+asyncio.run(never_learns())
+
+# %% What it teaches
+# A model's mistakes are results for it to correct, and `Limits` bounds how long it may try. A tool
+# runs only with arguments of its declared types, and a misspelt name never falls back to a default.
