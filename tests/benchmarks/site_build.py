@@ -20,7 +20,7 @@ from pathlib import Path
 from synaptum.literate.catalogue import Catalogue
 
 PROJECT = Path(__file__).parents[2]
-ROUNDS = 5
+ROUNDS = 3
 
 # Added to the generator's script for one build, to save what it made as an ordinary project.
 SAVE = """
@@ -34,6 +34,8 @@ pathlib.Path("nav.yml").write_text(yaml.safe_dump({"nav": editor.config.nav}))
 
 def build(root: Path, config: str = "mkdocs.yml") -> float:
     env = {**os.environ, "NO_MKDOCS_2_WARNING": "1", "DISABLE_MKDOCS_2_WARNING": "true"}
+    # The copy's library, since an edit to the installed one would make every example run again.
+    env["PYTHONPATH"] = str(root / "src")
     start = time.perf_counter()
     command = [sys.executable, "-m", "mkdocs", "build", "--quiet", "-f", config]
     subprocess.run(command, cwd=root, env=env, check=True)
