@@ -66,6 +66,13 @@ def services(session: nox.Session) -> None:
 
 
 @nox.session
+def bench(session: nox.Session) -> None:
+    """Measure speed and scale beside other runtimes. `-- --help` lists the measures and scripts."""
+    install(session, "bench", "docs", "test")
+    session.run("python", "-m", "tests.benchmarks", *session.posargs)
+
+
+@nox.session
 def lint(session: nox.Session) -> None:
     """Check style, formatting, types and the direction of imports."""
     install(session, "docs", "lint", "test")
