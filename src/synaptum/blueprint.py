@@ -43,6 +43,7 @@ class Toolbox:
         self.children = {t.name: d for t, d in stand_ins if not isinstance(d, RemoteAgent)}
         self.remotes = {t.name: d for t, d in stand_ins if isinstance(d, RemoteAgent)}
         self.safe = {n for n, t in self.tools.items() if t.idempotent and t.risk is Risk.READ}
+        self.safe |= {name for name, remote in self.remotes.items() if remote.risk is Risk.READ}
         shown = [ToolDefinition(t.name, t.description, t.parameters) for t in offered.values()]
         self.definitions = _as_journaled(Request(tools=shown), "A tool").tools
 
@@ -98,7 +99,7 @@ def _delegate_tool(delegate: Agent[Any] | RemoteAgent) -> AnyTool:
 
 def _only_reads(agent: Agent[Any] | RemoteAgent, above: set[Agent[Any]]) -> bool:
     if isinstance(agent, RemoteAgent):
-        return agent.risk is Risk.READ
+        return False  # Stopping it halfway, as leaving the loop may, could lose its task's id.
     tools: Iterable[AnyTool] = (*agent.tools, *agent.catalogue)
     return all(each.risk is Risk.READ for each in tools) and (
         agent in above or all(_only_reads(each, above | {agent}) for each in agent.delegates)

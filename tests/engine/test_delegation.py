@@ -13,8 +13,10 @@ from synaptum import (
     LimitExceeded,
     Limits,
     MemoryCheckpointer,
+    NotHappened,
     Phase,
     ProviderError,
+    Risk,
     RunCancelled,
     RunNotFound,
     Session,
@@ -274,3 +276,47 @@ async def test_a_cancellation_reaches_a_remote_task(store):
     with pytest.raises(RunCancelled):
         await boss.run(session=session)
     assert far.cancelled == ["task-1"]
+
+
+async def test_a_cancellation_does_not_wait_for_a_remote_answer(store, monkeypatch):
+    class Slow(Far):
+        async def join(self, task_id, ctx):
+            await control.cancel(store, "r", by="ops")
+            await asyncio.Event().wait()
+
+    monkeypatch.setattr("synaptum.tools.delegates.LOOK_EVERY", 0.001)
+    far, session = Slow(), Session("r", Spy(calls("far", brief="x")), store)
+    with pytest.raises(RunCancelled):
+        await Agent("boss", delegates=[far]).run("go", session=session)
+    assert far.cancelled == ["task-1"]
+
+
+async def test_a_remote_task_that_was_forgotten_can_be_settled(store):
+    far = Far(UncertainEffect("forgotten"))
+    boss = Agent("boss", delegates=[far])
+    session = Session("r", Spy(calls("far", brief="x"), "done"), store)
+    with pytest.raises(UncertainEffect):
+        await boss.run("go", session=session)
+    await control.settle(store, "r", "000001-delegate", NotHappened(), by="ops")
+    await boss.run(session=session)
+    assert far.started == ["x", "x"]
+
+
+async def test_remote_readers_run_side_by_side_and_losing_one_spares_the_other(store):
+    class Reader(Far):
+        risk, timeout, both = Risk.READ, 10, asyncio.Barrier(2)
+
+        async def start(self, brief, ctx):
+            await self.both.wait()
+            return await super().start(brief, ctx)
+
+    far = Reader(ConnectionError())
+    boss = Agent("boss", delegates=[far])
+    session = Session(
+        "r", Spy(together(calls("far", brief="a"), calls("far", brief="b")), "x"), store
+    )
+    with pytest.raises(ProviderError):
+        await boss.run("go", session=session)
+    assert sorted(s.phase for s in (await store.load("r")).steps[1:]) == ["attempted", "completed"]
+    await boss.run(session=session)
+    assert sorted(far.started) == ["a", "b"]

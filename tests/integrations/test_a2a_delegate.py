@@ -211,10 +211,12 @@ async def test_a_short_outage_is_waited_out_and_a_long_one_can_be_resumed(peer, 
 
 async def test_a_forgotten_task_is_not_handed_over_again_unless_it_only_reads(peer):
     session, _ = await interrupted(peer)
+    async with listening(Peer().app) as restarted:
+        with pytest.raises(UncertainEffect, match="no longer knows task"):
+            await boss(restarted).run(session=session)
+    session, _ = await interrupted(peer)
     peer.release.set()
     async with listening(Peer().app) as restarted:
-        with pytest.raises(ProviderError, match="no longer knows the task"):
-            await boss(restarted).run(session=session)
         assert (await result_of(boss(restarted, risk=Risk.READ), session)).is_error
 
 

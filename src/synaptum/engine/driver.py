@@ -98,7 +98,7 @@ async def _work(job: Job, task: Task) -> AsyncGenerator[Event]:
         raise
     finally:
         if job.watch is not None:
-            job.watch.end(task.usage, error)
+            job.watch.end(error)
     yield final_step(job, task)
 
 

@@ -11,7 +11,7 @@ from synaptum.engine.outcomes import failed, finished
 from synaptum.journal import views
 from synaptum.journal.records import ToolFinished, ToolLost, ToolStarted
 from synaptum.journal.state import Call
-from synaptum.values.errors import JournalError, ProviderError, RunBusy, ToolError
+from synaptum.values.errors import JournalError, ProviderError, RunBusy, ToolError, UncertainEffect
 from synaptum.values.messages import ToolResult, text_of
 from synaptum.values.steps import Phase
 from synaptum.values.text import describe_error, mask_credentials
@@ -54,7 +54,12 @@ async def _together(job: Job, calls: list[Call]) -> None:
     try:
         while running:
             done, running = await asyncio.wait(running, return_when=asyncio.FIRST_COMPLETED)
-            await _record(job, sorted((task.result() for task in done), key=lambda o: o.step))
+            # Losing a remote agent fails the run, but not before its siblings have their outcomes.
+            ended = [task for task in done if not isinstance(task.exception(), ProviderError)]
+            async with job.writing:
+                await _record(job, sorted((task.result() for task in ended), key=lambda o: o.step))
+        for task in tasks:
+            task.result()
     finally:
         for task in running:
             task.cancel()
@@ -81,7 +86,9 @@ async def _invoke(job: Job, call: Call) -> Outcome:
             raise
         timed_out = deadline is not None and deadline.expired()
         problem = f"no result after {tool.timeout} s" if timed_out else describe_error(error)
-        if call.is_under_way:
+        if call.is_delegation and isinstance(error, (RunBusy, JournalError)):
+            raise
+        if call.is_under_way and not isinstance(error, UncertainEffect):
             raise ProviderError(
                 f"Contact with {tool.name} was lost: {problem}. Its task {call.remote_task} may "
                 "still be going on. Resume the run to rejoin it."

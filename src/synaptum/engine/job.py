@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Protocol
 
 from synaptum.context.compaction import Compaction
@@ -142,8 +144,19 @@ class Job:
 
     # The rest is for built-in tools, which reach it through their context.
 
+    @cached_property
+    def writing(self) -> asyncio.Lock:
+        """Held for a write while other calls, which may write too, are in flight."""
+        return asyncio.Lock()
+
     def call(self, step_id: str) -> Call | None:
         return self.state.find_call(step_id)
 
     async def remember_remote_task(self, call: Call, task_id: str) -> None:
-        await self.owner.write(RemoteStarted(call.number, task_id))
+        async with self.writing:
+            await self.owner.write(RemoteStarted(call.number, task_id))
+
+    async def is_cancelled(self) -> bool:
+        async with self.writing:
+            await self.owner.write_unless_news()
+        return self.state.task.cancel is not None

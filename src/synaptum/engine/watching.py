@@ -6,7 +6,6 @@ from collections.abc import Callable
 from typing import Protocol
 
 from synaptum.gateways.base import Gateway
-from synaptum.values.usage import Usage
 
 
 class Watch(Protocol):
@@ -14,8 +13,8 @@ class Watch(Protocol):
 
     def wrap(self, gateway: Gateway) -> Gateway: ...
 
-    def end(self, usage: Usage, error: BaseException | None) -> None:
-        """`usage` is the task's so far. `error` is whatever stopped the work short."""
+    def end(self, error: BaseException | None) -> None:
+        """`error` is whatever stopped the work short."""
 
 
 begin: Callable[[str, str, Watch | None], Watch] | None = None

@@ -178,7 +178,8 @@ def _remote_started(state: State, record: r.RemoteStarted) -> None:
 
 
 def _tool_lost(state: State, record: r.ToolLost) -> None:
-    _open_call(state, record.step).lost = record.error
+    call = _open_call(state, record.step)
+    call.lost, call.idempotent, call.remote_task = record.error, False, None
 
 
 def _effect_settled(state: State, record: r.EffectSettled) -> None:

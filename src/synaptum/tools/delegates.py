@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Annotated, Any
@@ -10,9 +11,12 @@ import msgspec
 
 from synaptum.tools.context import ToolContext
 from synaptum.tools.tool import AnyTool, tool
+from synaptum.values.errors import ToolError
 from synaptum.values.pending import Happened
 from synaptum.values.verdicts import Risk
 
+LOOK_EVERY = 2.0
+"""The seconds between looks at the inbox, while a run waits for a remote task."""
 Brief = Annotated[str, "The task, and all that the agent needs to know. It sees nothing else."]
 
 
@@ -40,7 +44,8 @@ class RemoteAgent(ABC):
     async def join(self, task_id: str, ctx: ToolContext) -> object:
         """Wait for the task's answer.
 
-        `ToolError` says that it ended badly. Any other error fails the run, which can be resumed.
+        `ToolError` says that it ended badly, and `UncertainEffect` that its outcome is lost. Any
+        other error fails the run, which can be resumed.
         """
 
     @abstractmethod
@@ -56,9 +61,23 @@ def remote_tool(remote: RemoteAgent) -> AnyTool:
             if isinstance(started, Happened):
                 return started.result
             await ctx._job.remember_remote_task(call, started)
-        return await remote.join(call.remote_task, ctx)
+        return await _join(remote, call.remote_task, ctx)
 
     return _described(delegate, remote.name, remote.description, remote.risk, remote.timeout)
+
+
+async def _join(remote: RemoteAgent, task_id: str, ctx: ToolContext) -> object:
+    """A remote task may take hours, so a cancellation does not wait for its end."""
+    joining = asyncio.ensure_future(remote.join(task_id, ctx))
+    try:
+        while not (await asyncio.wait([joining], timeout=LOOK_EVERY))[0]:
+            if await ctx._job.is_cancelled():
+                await remote.cancel(task_id)
+                raise ToolError("The task was cancelled. This call may or may not have run.")
+        return joining.result()
+    finally:
+        joining.cancel()
+        await asyncio.gather(joining, return_exceptions=True)
 
 
 def local_tool(name: str, description: str) -> AnyTool:

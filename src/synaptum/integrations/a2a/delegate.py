@@ -19,7 +19,7 @@ from synaptum.integrations.a2a.parts import content_of
 from synaptum.integrations.a2a.tracing import trace_headers
 from synaptum.tools.context import ToolContext
 from synaptum.tools.delegates import RemoteAgent
-from synaptum.values.errors import ConfigurationError, ToolError
+from synaptum.values.errors import ConfigurationError, ToolError, UncertainEffect
 from synaptum.values.limits import require_number
 from synaptum.values.messages import Content, Text, text_of
 from synaptum.values.pending import Happened
@@ -110,11 +110,8 @@ class A2AAgent(RemoteAgent):
             task = await self._ended(task_id)
         except errors.TaskNotFoundError as error:
             # Told that it failed, the model would delegate again, which only a reader can afford.
-            kind = ToolError if self.risk is Risk.READ else LookupError
-            raise kind(
-                f"{self.name} no longer knows the task, so its outcome is lost"
-                + ("" if kind is ToolError else "; if it does not come back, cancel this run")
-            ) from error
+            kind = ToolError if self.risk is Risk.READ else UncertainEffect
+            raise kind(f"{self.name} no longer knows task {task_id}") from error
         if task.status.state == TaskState.TASK_STATE_COMPLETED:
             return _answer(task)
         if task.status.state == TaskState.TASK_STATE_INPUT_REQUIRED:

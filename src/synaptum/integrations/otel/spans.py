@@ -75,8 +75,7 @@ class _RunTrace:
     def wrap(self, gateway: Gateway) -> Gateway:
         return _TracedGateway(gateway, self)
 
-    def end(self, usage: Usage, error: BaseException | None) -> None:
-        # Not the task's usage, which would count again what was spent before a resume.
+    def end(self, error: BaseException | None) -> None:
         self._span.set_attributes(attributes.of_usage(self._usage))
         if isinstance(error, (Suspended, *_LEAVING)):
             stopped = "suspended" if isinstance(error, Suspended) else "left"
