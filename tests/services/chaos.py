@@ -39,6 +39,12 @@ def spread(count, runs):
     return [runs * (index + 1) // (count + 1) for index in range(count)]
 
 
+async def reach(count, number):
+    """However long it takes, so long as the count keeps rising."""
+    while (last := count()) < number:
+        await until(lambda: count() > last)
+
+
 class Chaos:
     def __init__(self, plan, postgres, world):
         self.plan, self.postgres, self.world = plan, postgres, world
@@ -80,8 +86,9 @@ class Chaos:
                 return await self.fleet.submit(agent, "Pay the invoice.", run_id=run_id)
 
         for number, run_id in enumerate(self.ids):
-            await until(lambda number=number: number < self.finished + MOST_OPEN_RUNS)
+            await reach(lambda: self.finished, number + 1 - MOST_OPEN_RUNS)
             await until(lambda run_id=run_id: one(run_id))
+        await reach(lambda: self.finished, self.plan.runs)
 
     async def approve(self):
         """It answers no unknown effect: those are for the reconcile hook. It tells no workflow."""
@@ -105,12 +112,13 @@ class Chaos:
     async def kill(self):
         rng = random.Random(0)
         for number in spread(self.plan.outside, self.plan.runs):
-            await until(lambda number=number: self.finished >= number)
+            await reach(lambda: self.finished, number)
             rng.choice(self.workers).kill()
 
     async def crash(self):
+        (ledger := self.world.folder / "ledger").touch()
         for number in spread(self.plan.crashes, self.plan.runs):
-            await until(lambda number=number: len(self.world.read("ledger")) >= number)
+            await reach(lambda: ledger.read_bytes().count(b"\n"), number)
             await asyncio.to_thread(self.postgres.stop)
             await asyncio.to_thread(self.postgres.start)
 
@@ -124,8 +132,9 @@ class Chaos:
             run = await self.store.load(run_id)
             _, paid = (step for step in run.steps if isinstance(step, ToolStep))
             assert (run.status, run.answer, paid.result.text) == (Status.FINISHED, "done", "paid")
-            if paid.error:
-                settled["made" if paid.attempts == 1 else "not made"] += 1
+            # Only the hook's "it did not happen" allows another attempt.
+            settled["not made"] += paid.attempts - 1
+            settled["made"] += paid.settled_by == "reconcile"
         return settled
 
     def takeovers(self):

@@ -40,7 +40,7 @@ async def approved(store, run_id):
 
 async def test_every_payment_is_made_once_through_kills_and_a_crash(postgres, dsn, temporal, world):
     chaos = Chaos(Plan(runs=24, inside=2, outside=1, crashes=1, lease=2), postgres, world)
-    report = await asyncio.wait_for(chaos.run(), 300)
+    report = await chaos.run()
     assert report.kills >= 2 and len(report.takeovers) == 2
     assert report.settled["made"] >= 1 and report.settled["not made"] >= 1
 

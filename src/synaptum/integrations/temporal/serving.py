@@ -56,6 +56,8 @@ def worker_for(client: Client, agent: str, rounds: Rounds, slots: int, lease: fl
         workflows=[Supervise],
         activities=[rounds.advance],
         max_concurrent_activities=slots,
+        # The default hashes every loaded module, which can take many seconds.
+        build_id="synaptum",
         # A cached workflow's tasks are kept for its worker, even a dead one.
         max_cached_workflows=0,
         max_heartbeat_throttle_interval=timedelta(seconds=lease / BEATS_PER_LEASE),
