@@ -8,11 +8,20 @@ nav:
   - Examples: examples/
   # To add a guide, add its line here.
   - Guides:
+      - guides/concepts.md
+      - guides/tools.md
       - guides/models.md
+      - guides/policies.md
+      - guides/durability.md
+      - guides/context.md
+      - guides/several-agents.md
       - guides/integrations.md
       - guides/testing.md
       - guides/command-line.md
+      - guides/scaling.md
+      - guides/limits.md
       - guides/writing-an-example.md
+      - guides/architecture.md
   # The reference follows, made from the `__all__` of each public module.
 
 theme:
