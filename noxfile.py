@@ -90,6 +90,13 @@ def snapshots(session: nox.Session) -> None:
 
 
 @nox.session
+def sdk(session: nox.Session) -> None:
+    """Check our requests and mocks against the vendors' own SDKs, on loopback."""
+    install(session, "sdk", "test")
+    session.run("pytest", "tests/sdk", *session.posargs)
+
+
+@nox.session
 def live(session: nox.Session) -> None:
     """Test against the real model that SYNAPTUM_BASE_URL names."""
     if not os.environ.get("SYNAPTUM_BASE_URL"):

@@ -33,7 +33,6 @@ PUBLIC = (
     "synaptum.testing",
     "synaptum.context",
     "synaptum.stores",
-    "synaptum.reports.html",
     "synaptum.literate",
     "synaptum.literate.site",
     "synaptum.literate.drift",

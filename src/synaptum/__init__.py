@@ -61,6 +61,7 @@ from synaptum.values.steps import (
     ModelStep,
     Phase,
     Status,
+    Step,
     ToolStep,
 )
 from synaptum.values.usage import Usage
@@ -113,6 +114,7 @@ __all__ = [
     "Session",
     "SqliteCheckpointer",
     "Status",
+    "Step",
     "Suspended",
     "SynaptumError",
     "Text",

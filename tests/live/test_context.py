@@ -1,19 +1,19 @@
-"""Overflow and the cache, on a real server. The overflow needs a window under 8,000 tokens."""
+"""Overflow and the cache, on a real server. The overflow needs a window under 6,000 tokens."""
 
 import itertools
 
 import pytest
 
-from synaptum import Agent, Sampling, Session, economy, tool
+from synaptum import Agent, Limits, Sampling, Session, economy, tool
 
 QUESTION = "How many lines does README.md have?"
 
 
 async def figures_of(**settings):
     session = Session()
-    await Agent("reader", sampling=Sampling(max_tokens=1000), **settings).run(
-        QUESTION, session=session
-    )
+    await Agent(
+        "reader", sampling=Sampling(max_tokens=1000), limits=Limits(max_steps=4), **settings
+    ).run(QUESTION, session=session)
     figures = economy(await session.checkpointer.load(session.run_id))
     print(f"\n{figures.details()}")
     return figures
@@ -23,17 +23,17 @@ def counter(padding=""):
     @tool(idempotent=True)
     async def count_lines(path: str) -> str:
         """Count the lines of a file."""
-        return f"{padding}{path}: 237 lines"
+        return f"{path}: 237 lines{padding}"
 
     return count_lines
 
 
 async def test_a_run_survives_a_real_overflow():
-    figures = await figures_of(tools=[counter("".join(f"line {n}\n" for n in range(2_000)))])
+    figures = await figures_of(tools=[counter("\nREADME.md: 237 lines" * 700)])
     if not figures.failed_attempts:
         pytest.skip("This model's window took the whole result, so nothing overflowed.")
     assert all("ContextOverflow" in error for _, error in figures.failed_attempts)
-    assert figures.turns >= 2 and figures.rows[-1].chars < 16_000
+    assert figures.turns >= 2 and figures.rows[-1].chars < 14_000
 
 
 async def test_a_clock_in_the_instructions_ruins_real_cache_hits():

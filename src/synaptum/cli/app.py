@@ -37,6 +37,11 @@ _COMMANDS: dict[str, Callable[..., Any]] = {
 
 def main() -> None:
     """Run the command that the process's arguments name."""
+    with terminal.prepared():
+        make_app()(prog_name="synaptum")
+
+
+def make_app() -> typer.Typer:
     app = typer.Typer(
         help="Read, answer and move the runs in a Synaptum store, or start a project.",
         no_args_is_help=True,
@@ -47,8 +52,7 @@ def main() -> None:
     )
     for name, function in _COMMANDS.items():
         app.command(name)(_command(function))
-    with terminal.prepared():
-        app(prog_name="synaptum")
+    return app
 
 
 def _command(function: Callable[..., Any]) -> Callable[..., None]:

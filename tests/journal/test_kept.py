@@ -1,0 +1,77 @@
+"""Journals that a release stored open, whole, in every later one. Never edit what is in kept/."""
+
+import hashlib
+import json
+import shutil
+import typing
+
+import msgspec
+import pytest
+
+from synaptum import MemoryCheckpointer, ModelStep, NotHappened, SqliteCheckpointer, control
+from synaptum.context.edits import Edit
+from synaptum.journal.records import AnyRecord
+from tests.journal import sample
+from tests.journal.sample import KEPT, World
+
+NAMES = sorted(file.stem for file in KEPT.glob("*.sqlite"))
+
+
+@pytest.fixture(
+    params=[(name, form) for name in NAMES for form in ("file", "export")], ids="-".join
+)
+async def kept(request, tmp_path):
+    name, form = request.param
+    if form == "file":
+        store = SqliteCheckpointer(shutil.copy(KEPT / f"{name}.sqlite", tmp_path))
+    else:
+        store = MemoryCheckpointer()
+        for file in (KEPT / name).glob("*.jsonl"):
+            await control.import_run(store, file.read_bytes())
+    async with store:
+        yield store
+
+
+def test_every_kind_of_record_and_edit_is_kept():
+    files = KEPT.glob("*/*.jsonl")
+    lines = [json.loads(line) for file in files for line in file.read_bytes().splitlines()]
+    records = [line["record"] for line in lines if "record" in line]
+    found = {record["kind"] for record in records}
+    found |= {record["edit"]["type"] for record in records if "edit" in record}
+    kinds = (*typing.get_args(AnyRecord), *typing.get_args(Edit))
+    assert found == {kind.__struct_config__.tag for kind in kinds}
+    assert any("summary" in record for record in records)
+
+
+def outline(run):
+    """With a hash of each request, which must be rebuilt to the byte."""
+    lines = [f"{run.run_id}: {run.status}, answer {run.answer}, input {run.usage.input}"]
+    for step in run.steps:
+        sent = msgspec.json.encode(step.request) if isinstance(step, ModelStep) else b""
+        digest = hashlib.sha256(sent).hexdigest()[:12] if sent else ""
+        lines.append(f"  {type(step).__name__} {step.step_id} {step.phase} {digest}".rstrip())
+    lines += [f"  {each.kind} {each.arguments} {each.idempotency_key}" for each in run.pending]
+    return lines + [line for child in run.children.values() for line in outline(child)]
+
+
+async def test_they_read_as_they_did(kept, snapshot):
+    ids = sorted(run.run_id for run in await control.runs(kept))
+    assert "\n".join([line for id in ids for line in outline(await kept.load(id))]) == snapshot
+
+
+async def test_they_resume_with_their_own_keys_and_repeat_nothing(kept):
+    keys, world = {}, World()
+    for asked in await control.pending(kept):
+        keys[asked.arguments["euros"]] = asked.idempotency_key
+        if asked.kind == "approval":
+            await control.approve(kept, asked.run_id, asked.step_id, by="finance")
+        else:
+            await control.settle(kept, asked.run_id, asked.step_id, NotHappened(), by="finance")
+    answers = {}
+    for run in await control.runs(kept):
+        task = "Again." if run.status == "cancelled" else None
+        session = sample.session(run.run_id, kept, world)
+        final = await sample.agent().run(task, session=session, follow_up=bool(task))
+        answers[run.run_id] = final.output
+    assert answers == dict.fromkeys([*sample.SCRIPTS, "fork of finished"], 1) | {"finished": 2}
+    assert sorted(world.effects) == ["join task-1", f"pay 1 {keys[1]}", f"pay 30 {keys[30]}"]
