@@ -44,32 +44,28 @@ class Tables:
         return Claim(run_id, epoch + 1, length)
 
     def append(self, claim: Claim, batch: Batch, db: Connection) -> Sequence[bytes]:
-        row = db.execute(
-            "SELECT id, owner, status, length, checksum, unread FROM runs"
-            " WHERE run_id = ? AND epoch = ?",
-            claim[:2],
-        ).fetchone()
-        if row is None:
-            raise claim_lost(claim.run_id)
-        run, owner, status, length, checksum, unread = row
-        if owner is None or length != batch.position:
-            if is_repeat(batch, length, checksum, status):
-                return ()
-            raise claim_lost(claim.run_id)
-        if batch.guarded and unread > batch.takes:
-            return _unread(db, run, unread)
-        for seq, body, checksum in batch.entries:
-            db.execute("INSERT INTO records VALUES (?, ?, ?, ?)", (run, seq, checksum, body))
-        db.execute(
-            "UPDATE runs SET length = ?, checksum = ?, unread = ?, updated_at = ? WHERE id = ?",
-            (length + len(batch.entries), checksum, unread - batch.takes, time.time(), run),
+        run_id, (position, entries, status, takes, guarded) = claim.run_id, batch
+        last = entries[-1].checksum if entries else None
+        # The checks ride on the write: each statement makes this thread queue for the GIL again.
+        moved = db.execute(
+            "UPDATE runs SET length = length + ?, checksum = coalesce(?, checksum),"
+            " unread = unread - ?, updated_at = ? WHERE run_id = ? AND epoch = ?"
+            " AND length = ? AND owner IS NOT NULL AND NOT (? AND unread > ?)",
+            (len(entries), last, takes, time.time(), *claim[:2], position, guarded, takes),
         )
-        # Apart, so that an ordinary append leaves the status index alone.
-        if batch.status != status or batch.status is not Status.RUNNING:
-            owner = owner if batch.status is Status.RUNNING else None
+        if not moved.rowcount:
+            return _not_appended(claim, batch, db)
+        for entry in entries:
             db.execute(
-                "UPDATE runs SET status = ?, owner = ? WHERE id = ?",
-                (batch.status.value, owner, run),
+                "INSERT INTO records (seq, body, checksum, run)"
+                " VALUES (?, ?, ?, (SELECT id FROM runs WHERE run_id = ?))",
+                (*entry, run_id),
+            )
+        # Only a claim's first and last writes change the status. The rest leave its index alone.
+        if status is not Status.RUNNING or position == claim.length:
+            db.execute(
+                "UPDATE runs SET status = ?, owner = CASE WHEN ? THEN owner END WHERE run_id = ?",
+                (status.value, status is Status.RUNNING, run_id),
             )
         return ()
 
@@ -146,6 +142,22 @@ class Tables:
         if owner is None or self.abandoned.get(run_id) == epoch:
             return False
         return owner == self._presence.token or self._presence.is_alive(owner)
+
+
+def _not_appended(claim: Claim, batch: Batch, db: Connection) -> Sequence[bytes]:
+    """A batch is turned away by the inbox, for being a repeat, or because its claim is lost."""
+    row = db.execute(
+        "SELECT id, owner, status, length, checksum, unread FROM runs"
+        " WHERE run_id = ? AND epoch = ?",
+        claim[:2],
+    ).fetchone()
+    if row is not None:
+        run, owner, status, length, checksum, unread = row
+        if owner is not None and length == batch.position:
+            return _unread(db, run, unread)
+        if is_repeat(batch, length, checksum, status):
+            return ()
+    raise claim_lost(claim.run_id)
 
 
 def _unread(db: Connection, run: int, count: int) -> list[bytes]:
