@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import logging
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -16,7 +17,7 @@ from synaptum.journal.codec import decode
 from synaptum.journal.records import RunStarted
 from synaptum.journal.run_state import RunState
 from synaptum.journal.tree import root_id
-from synaptum.stores.base import CLOSED, Checkpointer, Head
+from synaptum.stores.base import CLOSED, STRETCH, Checkpointer, Head
 from synaptum.values.errors import JournalError, RunNotFound
 from synaptum.values.pending import Pending
 from synaptum.values.steps import Status
@@ -40,7 +41,9 @@ async def runs(store: Checkpointer, *, status: Status | None = None) -> list[Run
     # A store knows how a run stood at its last write. A crash or a decision may have come since.
     candidates = {*_OPEN, Status.FAILED, *(CLOSED if status is None else [status])}
     found = []
-    for head in await _roots(store, candidates):
+    for count, head in enumerate(await _roots(store, candidates), 1):
+        if count % STRETCH == 0:
+            await asyncio.sleep(0)
         now = await _status(store, head)
         if status in (None, now):
             updated_at = datetime.fromtimestamp(head.updated_at, UTC)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import suppress
 from types import AsyncGeneratorType
@@ -15,6 +16,7 @@ from synaptum.engine.owner import Owner
 from synaptum.engine.reporting import completed_steps, final_step
 from synaptum.journal.records import TaskFailed
 from synaptum.journal.state import Call, Task
+from synaptum.stores.base import STRETCH
 from synaptum.values.errors import JournalError, RunBusy, RunCancelled, Suspended
 from synaptum.values.steps import Status
 from synaptum.values.text import describe_error
@@ -73,7 +75,7 @@ async def _open(job: Job, order: Order) -> Task:
 
 
 async def _work(job: Job, task: Task) -> AsyncGenerator[Event]:
-    completed, error = completed_steps(job, task), None
+    completed, reported, error = completed_steps(job, task), 0, None
     if watching.begin is not None and task.end is None:
         above = job.parent.watch if job.parent else None
         job.watch = watching.begin(job.agent.name, job.state.run_id, above)
@@ -82,6 +84,9 @@ async def _work(job: Job, task: Task) -> AsyncGenerator[Event]:
         while True:
             while (step := next(completed)) is not None:
                 yield step
+                reported += 1
+                if reported % STRETCH == 0:  # A replay waits for nothing, and would hold the loop.
+                    await asyncio.sleep(0)
             if task.end is not None:
                 break
             action, calls = decide(job.state, job.cleared, job.agent.overlapping)

@@ -18,8 +18,8 @@ from typing import Any, TypeVar
 import msgspec
 
 from synaptum.engine.closing import close
-from synaptum.journal.codec import decode, encode, seal, unseal
-from synaptum.journal.fold import apply, fold
+from synaptum.journal.codec import decode, encode, seal
+from synaptum.journal.fold import apply
 from synaptum.journal.records import Decision, Record, inbox_key
 from synaptum.journal.state import State
 from synaptum.stores.base import Batch, Checkpointer, Claim, claim_lost
@@ -72,7 +72,7 @@ class Owner:
         if self.claim.length:
             run_id = self.claim.run_id
             stored = await _patiently(self.store, self.store.read, run_id)
-            self.state = fold(run_id, unseal(run_id, stored.entries, stored.length))
+            self.state = await stored.folded(run_id)
             self._checksum = stored.entries[-1].checksum
             await self._take_in(stored.inbox)
         return self.state

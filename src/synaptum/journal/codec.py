@@ -7,7 +7,7 @@ missing, reordered or cut record is noticed. That guards against accidents, not 
 from __future__ import annotations
 
 import zlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
@@ -77,17 +77,17 @@ def find_fault(entries: Sequence[Entry], length: int) -> str | None:
     return None
 
 
-def unseal(run_id: str, entries: Sequence[Entry], length: int) -> list[AnyRecord]:
-    """Check and decode a whole journal."""
+def unseal(run_id: str, entries: Sequence[Entry], length: int) -> Iterator[AnyRecord]:
+    """Check a whole journal now, and decode its records as they are asked for."""
     if fault := find_fault(entries, length):
         raise damaged(run_id, fault)
-    records = [decode(entry.body) for entry in entries]
-    if records and isinstance(records[0], RunStarted) and records[0].format > FORMAT:
+    first = decode(entries[0].body) if entries else None
+    if isinstance(first, RunStarted) and first.format > FORMAT:
         raise JournalError(
-            f"Run {run_id!r} is in journal format {records[0].format}, and this Synaptum reads "
+            f"Run {run_id!r} is in journal format {first.format}, and this Synaptum reads "
             f"up to {FORMAT}. Upgrade Synaptum to open it."
         )
-    return records
+    return (decode(entry.body) for entry in entries)
 
 
 def damaged(run_id: str, how: str) -> JournalError:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import secrets
 import time
 from abc import ABC, abstractmethod
@@ -10,14 +11,17 @@ from contextlib import suppress
 from typing import NamedTuple, Self
 
 from synaptum.journal.codec import Entry, decode, unseal
-from synaptum.journal.fold import fold
+from synaptum.journal.fold import apply
 from synaptum.journal.records import AnyRecord
 from synaptum.journal.run_state import RunState
+from synaptum.journal.state import State
 from synaptum.values.errors import RunBusy, RunNotFound
 from synaptum.values.steps import Status
 
 OPEN = (Status.RUNNING, Status.WAITING, Status.UNCERTAIN)
 CLOSED = (Status.FINISHED, Status.CANCELLED)
+STRETCH = 500
+"""How many records, steps or runs to go through before the event loop gets a turn."""
 
 
 class Claim(NamedTuple):
@@ -61,7 +65,16 @@ class Stored(NamedTuple):
 
     def records(self, run_id: str) -> list[AnyRecord]:
         """The checked journal, followed by the decisions that its owner has yet to take in."""
-        return unseal(run_id, self.entries, self.length) + [decode(body) for body in self.inbox]
+        return [*unseal(run_id, self.entries, self.length), *map(decode, self.inbox)]
+
+    async def folded(self, run_id: str) -> State:
+        """The state that the checked journal adds up to, without the inbox."""
+        state = State(run_id)
+        for record in unseal(run_id, self.entries, self.length):
+            apply(state, record)
+            if state.length % STRETCH == 0:
+                await asyncio.sleep(0)
+        return state
 
 
 class Head(NamedTuple):
@@ -100,7 +113,9 @@ class Checkpointer(ABC):
     async def load(self, run_id: str) -> RunState:
         """Read a run, without disturbing whoever is running it. Raises `RunNotFound`."""
         stored = await self.read(run_id)
-        state, children = fold(run_id, stored.records(run_id)), {}
+        state, children = await stored.folded(run_id), {}
+        for body in stored.inbox:
+            apply(state, decode(body))
         for step_id, child in state.child_ids().items():
             with suppress(RunNotFound):  # Its parent's intent comes before its own first record.
                 children[step_id] = await self.load(child)
