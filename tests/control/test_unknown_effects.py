@@ -17,6 +17,7 @@ from synaptum import (
     tool,
 )
 from synaptum.control import cancel, pending, settle
+from synaptum.policies import Deny
 from synaptum.testing import FakeGateway, calls
 from tests.support import Bank, Died, results, steps_of
 
@@ -154,3 +155,23 @@ async def test_cancelling_does_not_hide_an_unknown_effect(store):
     with pytest.raises(RunCancelled):
         await agent.run(session=session)
     assert bank.ledger == []
+
+
+async def test_a_tool_that_is_no_longer_declared_idempotent_is_not_repeated(store):
+    agent, session = paying(store, Bank(("after", Died()), idempotent=True).pay)
+    with pytest.raises(Died):
+        await agent.run("go", session=session)
+    corrected = Bank()
+    with pytest.raises(UncertainEffect):
+        await Agent("a", tools=[corrected.pay]).run(session=session)
+    assert corrected.ledger == []
+
+
+async def test_denying_an_interrupted_call_does_not_hide_its_first_attempt(store):
+    bank = Bank(("after", Died()), idempotent=True)
+    agent, session = paying(store, bank.pay)
+    agent.policy = lambda call: Deny("One payment a day.") if bank.ledger else None
+    with pytest.raises(Died):
+        await agent.run("go", session=session)
+    (result,) = results(await steps_of(agent.run(session=session)))
+    assert "One payment a day." in result.text and "may have had its effect" in result.text

@@ -27,7 +27,7 @@ from synaptum import (
     control,
     tool,
 )
-from synaptum.policies import Deny, budget, require_approval
+from synaptum.policies import Deny, Stop, budget, require_approval
 from synaptum.testing import calls, says, together
 from synaptum.tools.delegates import RemoteAgent
 from tests.support import Bank, Died, Spy, steps_of
@@ -320,3 +320,48 @@ async def test_remote_readers_run_side_by_side_and_losing_one_spares_the_other(s
     assert sorted(s.phase for s in (await store.load("r")).steps[1:]) == ["attempted", "completed"]
     await boss.run(session=session)
     assert sorted(far.started) == ["a", "b"]
+
+
+async def test_a_child_that_gives_up_does_not_bury_an_unknown_effect_under_it(store):
+    bank, verdicts = Bank(("after", TimeoutError())), [None]
+    clerk = Agent(
+        "clerk",
+        tools=[tool(lambda: None, name="note")],
+        delegates=[Agent("payer", tools=[bank.pay])],
+        policy=lambda call: verdicts[-1],
+    )
+    scripts = PAYS | {"clerk": [together(calls("payer", brief="Pay 5."), calls("note"))]}
+    session = Session("r", Spy(calls("clerk", brief="x"), "done", delegates=scripts), store)
+    boss = Agent("boss", delegates=[clerk])
+    for verdicts[0] in (None, Stop("The office has closed.")):
+        with pytest.raises(UncertainEffect) as caught:
+            await boss.run("go", session=session)
+        (asked,) = await control.pending(store)
+        assert caught.value.pending == (asked,)
+    await control.settle(store, asked.run_id, asked.step_id, Happened("paid"), by="ops")
+    assert (await boss.run(session=session)).output == "done" and bank.ledger == [5]
+
+
+async def test_usage_includes_a_grandchild_that_a_childs_budget_stopped(store):
+    reader = Agent("reader", tools=[tool(lambda: None, name="read")])
+    boss = Agent("boss", delegates=[Agent("clerk", delegates=[reader], policy=budget(300))])
+    scripts = {"clerk": [calls("reader", brief="y")], "reader": [calls("read")] * 5}
+    session = Session("r", Spy(calls("clerk", brief="x"), "done", delegates=scripts), store)
+    final = await boss.run("go", session=session)
+    assert final.usage.input == (await store.load("r")).usage.input == 500
+
+
+async def test_an_empty_brief_goes_back_to_the_model(store):
+    gateway = Spy(calls("clerk", brief=" "), "done")
+    await Agent("boss", delegates=[Agent("clerk")]).run("go", session=Session("r", gateway, store))
+    assert "the brief is empty" in gateway.requests[1].messages[-1].results[0].text
+
+
+async def test_a_child_left_by_an_interrupted_delete_can_be_deleted(store):
+    bank, boss, session = family(store)
+    await boss.run("go", session=session)
+    await store.remove(await store.claim("r"))
+    with pytest.raises(ConfigurationError, match="Delete it, and resume"):
+        await boss.run("go", session=session)
+    await control.delete(store, CHILD)
+    assert (await boss.run(session=session)).output == "done" and bank.ledger == [5, 5]

@@ -39,10 +39,8 @@ async def import_run(store: Checkpointer, data: bytes | str, *, run_id: str | No
 async def delete(store: Checkpointer, run_id: str) -> None:
     """Remove a run and its sub-agents' for good, even if damaged. Raises `RunBusy` if running."""
     await store.read(run_id)
-    if root_id(run_id) != run_id:
-        with suppress(RunNotFound):  # Only a child that has lost its parent goes alone.
-            if run_id[len(root_id(run_id)) :] in await read_tree(store, root_id(run_id)):
-                checked_run_id(run_id)
+    if root_id(run_id) != run_id and await _has_parent(store, run_id):
+        checked_run_id(run_id)  # Only a child that has lost its parent goes alone.
     owner = await Owner.take(store, run_id)
     try:
         children = await _descendants(store, run_id)
@@ -94,6 +92,19 @@ def _batch(run_id: str, entries: Sequence[Entry]) -> Batch:
         raise JournalError(f"Run {run_id!r} has no task, so it is not a whole run.")
     # Listings read a run that is stored as waiting in full, which is right for any open one.
     return Batch(0, entries, views.status(state, False, ()) if state.task.end else Status.WAITING)
+
+
+async def _has_parent(store: Checkpointer, run_id: str) -> bool:
+    """A new run with its parent's id is not its parent. A fork is, once the child has ended."""
+    parent_id, _, step_id = run_id.rpartition("/")
+    try:
+        parent = await store.load(parent_id)
+    except RunNotFound:
+        return False
+    call, child = parent._state.find_call(step_id), parent.children.get(step_id)
+    if call is None or child is None:
+        return False
+    return call.result is not None or child._state.nonce == parent._state.key(step_id)
 
 
 async def _descendants(store: Checkpointer, run_id: str) -> list[str]:

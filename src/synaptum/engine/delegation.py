@@ -20,8 +20,8 @@ from synaptum.engine.outcomes import failed, finished
 from synaptum.engine.waiting import new_requests
 from synaptum.journal import views
 from synaptum.journal.codec import encode
-from synaptum.journal.records import CancelRequested, ToolFinished, ToolStarted, inbox_key
-from synaptum.journal.state import Call
+from synaptum.journal.records import CancelRequested, ToolStarted, inbox_key
+from synaptum.journal.state import Call, State
 from synaptum.journal.tree import child_id
 from synaptum.values.errors import (
     BadAnswer,
@@ -130,26 +130,32 @@ async def _leave(
 async def _end(
     job: Job, child: _Child, outcome: FinalStep[object] | Exception, stops: list[Exception]
 ) -> None:
-    state = job.shared.states.get(child.run_id)
     is_its_own = isinstance(outcome, (BadAnswer, ContextOverflow, RunCancelled)) or (
         isinstance(outcome, LimitExceeded) and outcome.run_id == child.run_id
     )
     if isinstance(outcome, Exception) and not is_its_own:
         stops.append(outcome)
         return
-    assert state is not None
-    record: ToolFinished
     if isinstance(outcome, FinalStep):
-        record = finished(job, child.call, (Text(views.answer(state.task) or ""),))
+        task = job.shared.states[child.run_id].task
+        record, usage = finished(job, child.call, (Text(views.answer(task) or ""),)), task.usage
     else:
-        # The model may well delegate again, so it is told what has been done already.
-        ran = [step.call.name for step in state.steps if isinstance(step, Call) and step.attempts]
-        done = f"It had run: {', '.join(dict.fromkeys(ran))}." if ran else "It had run no tool."
-        # With no run id in it, the parent's requests are the same in every run.
-        why = str(outcome).replace(f"Run {child.run_id!r}", "It")
-        why = why.replace(f"run {child.run_id!r}", "it").split(". ")[0].rstrip(".")
-        record = failed(job, child.call, f"{state.agent} gave no answer. {why}. {done}")
-    await job.owner.write(msgspec.structs.replace(record, usage=state.task.usage))
+        # It may have left children of its own halfway, with their usage and their effects.
+        tree = await job.shared.store.load(child.run_id)
+        if unknown := tuple(each for each in tree.pending if each.kind == "effect"):
+            stops.append(UncertainEffect(f"{outcome} An effect under it is unsettled.", unknown))
+            return
+        record, usage = failed(job, child.call, _no_answer(tree._state, outcome)), tree.usage
+    await job.owner.write(msgspec.structs.replace(record, usage=usage))
+
+
+def _no_answer(state: State, error: Exception) -> str:
+    # The model may well delegate again, so it is told what has been done already.
+    ran = [step.call.name for step in state.steps if isinstance(step, Call) and step.attempts]
+    done = f"It had run: {', '.join(dict.fromkeys(ran))}." if ran else "It had run no tool."
+    # With no run id in it, the parent's requests are the same in every run.
+    why = str(error).replace(f"Run {state.run_id!r}", "It").replace(f"run {state.run_id!r}", "it")
+    return f"{state.agent} gave no answer. {why.split('. ')[0].rstrip('.')}. {done}"
 
 
 async def _suspend(job: Job, stops: list[Exception]) -> None:

@@ -12,8 +12,15 @@ import msgspec
 
 from synaptum.engine.job import Job
 from synaptum.engine.outcomes import failed
-from synaptum.journal.records import ApprovalDecided, ApprovalRequested, Record
+from synaptum.journal.records import (
+    ApprovalDecided,
+    ApprovalRequested,
+    Record,
+    ToolFinished,
+    ToolLost,
+)
 from synaptum.journal.state import Call
+from synaptum.journal.views import PROCESS_STOPPED
 from synaptum.tools.tool import AnyTool
 from synaptum.values.errors import ConfigurationError, LimitExceeded, ToolError
 from synaptum.values.text import preview
@@ -34,18 +41,28 @@ async def gate(job: Job, calls: list[Call]) -> None:
                     f"{call.call.name}, which this agent can no longer rejoin. Put that delegate "
                     "back, or cancel the run."
                 ) from None
-            records.append(failed(job, call, str(refusal)))
+            records.append(_refused(job, call, str(refusal)))
+            continue
+        if call.in_flight and not (call.is_under_way or tool.idempotent):
+            # It was started as idempotent, and its author has since taken that back.
+            records.append(ToolLost(call.number, PROCESS_STOPPED))
             continue
         exempt = not job.rules or call.is_under_way or tool.name in job.agent.built_in
         verdict = None if exempt else await _verdict(job, call, tool, values)
         if isinstance(verdict, Deny):
-            records.append(failed(job, call, f"Not run: denied by policy. {verdict.reason}"))
+            records.append(_refused(job, call, f"Not run: denied by policy. {verdict.reason}"))
         elif isinstance(verdict, Ask) and call.decision is None:
             records.append(_request(call, tool, verdict))
         else:
             job.cleared[call.number] = values
     if records:
         await job.owner.write(*records)
+
+
+def _refused(job: Job, call: Call, text: str) -> ToolFinished:
+    if call.in_flight:
+        text += "\nAn earlier attempt at this call was interrupted, and may have had its effect."
+    return failed(job, call, text)
 
 
 def _validate(job: Job, call: Call) -> tuple[AnyTool, dict[str, Any]]:
@@ -67,6 +84,8 @@ def _validate(job: Job, call: Call) -> tuple[AnyTool, dict[str, Any]]:
         raise ToolError(
             f"Not run: the arguments must be one JSON object, and were: {preview(wanted.malformed)}"
         )
+    if call.is_delegation and not str(wanted.arguments.get("brief")).strip():
+        raise ToolError("Not run: the brief is empty. Say what is to be done.")
     if call.request and call.request.digest != _digest(call, _defaults(call, tool)):
         raise ToolError(
             f"Not run: the defaults of {tool.name} changed after this call was put to a person, "
