@@ -2,6 +2,7 @@ import asyncio
 from datetime import timedelta
 
 import pytest
+from pydantic import Field
 
 from synaptum import (
     Agent,
@@ -207,3 +208,17 @@ async def test_unmeasured_usage_is_not_free():
     await agent.run("x" * 400, session=session)
     with pytest.raises(LimitExceeded):
         await agent.run("more", session=session, follow_up=True)
+
+
+def test_an_expiry_that_no_date_can_hold_is_refused_at_once():
+    with pytest.raises(ConfigurationError, match="None for no expiry"):
+        require_approval(expires_in=timedelta.max)
+
+
+async def test_an_approval_shows_a_default_that_a_pydantic_field_gives():
+    @tool(risk=Risk.DESTRUCTIVE)
+    def pay(to: str, euros: int = Field(500, gt=0)) -> None: ...
+
+    agent = Agent("a", tools=[pay], policy=require_approval())
+    _, (asked,) = await suspended(agent, Session("r", FakeGateway(calls("pay", to="ana"))))
+    assert asked.arguments == {"to": "ana", "euros": 500}

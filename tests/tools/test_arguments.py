@@ -264,3 +264,19 @@ async def test_a_plain_signature_converts_and_refuses_like_any_other():
     assert (await call_once(plain, n="2", x=1)).text == "(2, 1.0)"
     assert "should be a number" in (await call_once(plain, n=True)).text
     assert "n: is required" in (await call_once(plain, x=1.5)).text
+
+
+@pytest.mark.parametrize(
+    ("notes", "rest"),
+    [
+        ("Args:\n    n: A\n        count.\n", "Note:\n    Not on Sundays.\n\nAsk first."),
+        ("Parameters\n----------\nn : int\n    A count.\n", "Notes\n-----\nNot on Sundays."),
+        (":param n: A\n    count.\n:type n: int", ":raises ValueError: On Sundays."),
+    ],
+)
+def test_the_model_reads_all_of_a_docstring_around_its_parameters(notes, rest):
+    def ship(n: int) -> None: ...
+
+    ship.__doc__ = f"Ship it.\n\n{notes}\n{rest}"
+    assert tool(ship).description == f"Ship it.\n\n{rest}"
+    assert tool(ship).parameters["properties"]["n"]["description"] == "A count."

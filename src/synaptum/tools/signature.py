@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import re
 import sys
 import typing
 from collections.abc import Callable, Mapping
@@ -16,6 +17,12 @@ from synaptum.tools.parameters import Checker, Parameter, unusable
 from synaptum.values.errors import ToolError
 
 _EMPTY = inspect.Parameter.empty
+_PARAMETER_NOTES = re.compile(
+    r"^(?:Args|Arguments|Parameters|Params):\n(?:(?:[ \t].*)?\n)*"  # Google
+    r"|^Parameters\n-+\n(?:(?!.+\n-+\n).*\n)*"  # NumPy
+    r"|^:(?:param|type) .*\n(?:[ \t].*\n)*",  # Sphinx
+    re.MULTILINE,
+)
 
 
 class Signature:
@@ -45,8 +52,11 @@ class Signature:
         self.schema: dict[str, Any] = self._checker.schema | {"additionalProperties": False}
         self.schema.pop("description", None)
         self.defaults = _as_json(self._defaults)
-        for key, value in self.defaults.items():
-            self.schema["properties"].get(key, {}).setdefault("default", value)
+        for key, schema in self.schema["properties"].items():
+            if key in self.defaults:
+                schema.setdefault("default", self.defaults[key])
+            elif "default" in schema:  # A pydantic `Field` gave it.
+                self.defaults[key] = schema["default"]
 
     def bind(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
         """The values that the function would get. Raises `ToolError` for the model to read."""
@@ -123,12 +133,8 @@ def _read_docstring(source: Any) -> tuple[str, dict[str, str]]:
 
     parsed = docstring_parser.parse(text)
     described = {p.arg_name: " ".join((p.description or "").split()) for p in parsed.params}
-    if not described:
-        return text, {}
-    description = (parsed.description or "").strip()
-    if parsed.returns and parsed.returns.description:
-        description += f"\n\nReturns: {parsed.returns.description}"
-    return description.strip(), described
+    # The parser drops the sections that it does not know, so the rest is taken from the text.
+    return _PARAMETER_NOTES.sub("", text + "\n").strip() if described else text, described
 
 
 def _as_json(defaults: dict[str, Any]) -> dict[str, Any]:

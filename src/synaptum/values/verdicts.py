@@ -65,9 +65,12 @@ class Ask:
     expires_in: timedelta | None = None
 
     def __post_init__(self) -> None:
-        if not (self.expires_in is None or isinstance(self.expires_in, timedelta)):
+        wait = self.expires_in
+        # A deadline that no datetime can hold would make the run unreadable.
+        if not (wait is None or (isinstance(wait, timedelta) and abs(wait.days) <= 365_250)):
             raise ConfigurationError(
-                f"expires_in is {self.expires_in!r}. Give a timedelta, such as timedelta(hours=4)."
+                f"expires_in is {wait!r}. Give a timedelta of up to 1,000 years, such as "
+                "timedelta(hours=4), or None for no expiry."
             )
 
 
