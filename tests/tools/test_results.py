@@ -96,3 +96,12 @@ async def test_images_stay_images():
     picture = Image(b"\x89PNG", "image/png")
     result = await call_once(tool(lambda: ["the chart", picture], name="f"))
     assert result.content == (Text("the chart"), picture)
+
+
+async def test_what_a_plain_function_returns_is_read_on_its_own_thread():
+    @tool
+    def query():
+        db = sqlite3.connect(":memory:")
+        return itertools.chain(db.execute("SELECT 1, 2"), iter(db.close, None))
+
+    assert (await call_once(query)).text == "[[1,2]]"

@@ -16,17 +16,27 @@ _on_threads: list[str] = []
 
 
 async def call(
-    function: Callable[..., Any], args: list[Any], kwargs: dict[str, Any], key: str
+    function: Callable[..., Any],
+    args: list[Any],
+    kwargs: dict[str, Any],
+    key: str = "",
+    read: Callable[[Any], Any] = lambda value: value,
 ) -> Any:
+    """`read` gets the value on the function's own thread: a cursor works on no other."""
     if type(function) is FunctionType and function.__code__.co_flags & inspect.CO_COROUTINE:
-        return await function(*args, **kwargs)
-    if inspect.iscoroutinefunction(function) or sys.platform == "emscripten":
+        return read(await function(*args, **kwargs))
+
+    def work() -> Any:
         value = function(*args, **kwargs)
+        return value if inspect.isawaitable(value) else read(value)
+
+    if inspect.iscoroutinefunction(function) or sys.platform == "emscripten":
+        value = work()
     else:
-        value, error = await _on_a_thread(lambda: function(*args, **kwargs), key)
+        value, error = await _on_a_thread(work, key)
         if error is not None:
             raise error
-    return await value if inspect.isawaitable(value) else value
+    return read(await value) if inspect.isawaitable(value) else value
 
 
 def is_still_running(key: str) -> bool:

@@ -65,7 +65,9 @@ async def run_tool(
     tool: AnyTool, call_id: str, values: dict[str, Any], ctx: ToolContext
 ) -> ToolResult:
     args, kwargs = tool._parameters.arrange(values, ctx)
-    return to_result(call_id, await calling.call(tool.function, args, kwargs, ctx.idempotency_key))
+    read = functools.partial(to_result, call_id)
+    result: ToolResult = await calling.call(tool.function, args, kwargs, ctx.idempotency_key, read)
+    return result
 
 
 async def run_reconcile(
@@ -76,7 +78,7 @@ async def run_reconcile(
         return None
     names = list(inspect.signature(tool.reconcile).parameters)[1:]
     kwargs = {name: values[name] for name in names if name in values}
-    answer = await calling.call(tool.reconcile, [ctx], kwargs, "")
+    answer = await calling.call(tool.reconcile, [ctx], kwargs)
     if answer is None or isinstance(answer, (Happened, NotHappened)):
         return answer
     raise ConfigurationError(
