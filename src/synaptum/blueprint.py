@@ -109,7 +109,9 @@ def _only_reads(agent: Agent[Any] | RemoteAgent, above: set[Agent[Any]]) -> bool
 async def _called(instructions: Instructions, deps: Any) -> str | None:
     if not callable(instructions):
         return instructions
-    text = instructions(deps) if inspect.signature(instructions).parameters else instructions()
+    parameters = inspect.signature(instructions).parameters.values()
+    takes_deps = any(each.kind < each.KEYWORD_ONLY for each in parameters)
+    text = instructions(deps) if takes_deps else instructions()
     return await text if inspect.isawaitable(text) else text
 
 

@@ -1,5 +1,7 @@
 import asyncio
+import functools
 import itertools
+from types import SimpleNamespace
 
 import pytest
 
@@ -190,3 +192,19 @@ def test_run_sync_can_use_one_store_from_several_event_loops(tmp_path):
 async def test_common_mistakes_say_what_to_do(mistake, complaint):
     with pytest.raises(ConfigurationError, match=complaint):
         mistake()
+
+
+async def test_instructions_with_only_keywords_left_are_not_given_the_deps():
+    gateway = Spy("done")
+    agent = Agent("a", instructions=functools.partial(lambda tone: f"Be {tone}.", tone="kind"))
+    await agent.run("go", session=Session("r", gateway, deps=object()))
+    assert gateway.requests[0].system == "Be kind."
+
+
+async def test_a_gateway_that_cannot_run_tools_leaves_no_unknown_effect(store):
+    bank, whole = Bank(), FakeGateway(calls("pay", euros=1), "done")
+    agent, half = Agent("a", tools=[bank.pay]), SimpleNamespace(invoke_model=whole.invoke_model)
+    with pytest.raises(ConfigurationError, match="no invoke_tool"):
+        await agent.run("go", session=Session("r", half, store))
+    await agent.run(session=Session("r", whole, store, accept_changes=True))
+    assert bank.ledger == [1]

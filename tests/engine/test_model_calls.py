@@ -212,3 +212,10 @@ async def test_closing_a_stream_closes_the_models_and_releases_the_run(store):
                 break
     assert gateway.closed == 1
     assert (await store.load("r")).status is Status.RESUMABLE
+
+
+async def test_a_wrappers_own_fallback_is_not_taken_for_a_models_name():
+    gateway = FakeGateway(ProviderError("down", status=503), "unused")
+    gateway.fallback = FakeGateway("unused")
+    with pytest.raises(ProviderError, match="down"):
+        await Agent("a").run("go", session=Session("r", gateway))

@@ -11,7 +11,14 @@ from synaptum.engine.outcomes import failed, finished
 from synaptum.journal import views
 from synaptum.journal.records import ToolFinished, ToolLost, ToolStarted
 from synaptum.journal.state import Call
-from synaptum.values.errors import JournalError, ProviderError, RunBusy, ToolError, UncertainEffect
+from synaptum.values.errors import (
+    ConfigurationError,
+    JournalError,
+    ProviderError,
+    RunBusy,
+    ToolError,
+    UncertainEffect,
+)
 from synaptum.values.messages import ToolResult, text_of
 from synaptum.values.steps import Phase
 from synaptum.values.text import describe_error, mask_credentials
@@ -21,6 +28,11 @@ Outcome = ToolFinished | ToolLost
 
 
 async def run_tools(job: Job, calls: list[Call]) -> AsyncGenerator[Event]:
+    if not hasattr(job.shared.gateway, "invoke_tool"):  # After the intent, it would be unknown.
+        raise ConfigurationError(
+            f"{job.shared.gateway!r} has no invoke_tool, so it cannot run {calls[0].call.name}. "
+            "Add it, or have a wrapper forward what it lacks through __getattr__."
+        )
     for call in calls:
         yield views.call_step(job.state.run_id, call, Phase.ATTEMPTED)
     intents = [

@@ -44,7 +44,8 @@ async def ask_model(job: Job, _: list[Call]) -> AsyncGenerator[Event]:
             failures += 1
             if wait is None:
                 spare = getattr(job.gateway, "fallback", None)
-                if fallback or not spare or not (error.retryable or _is_outage(error)):
+                has_spare = spare and isinstance(spare, str) and not fallback
+                if not has_spare or not (error.retryable or _is_outage(error)):
                     raise
                 failures, fallback, wait = 0, spare, 0
         await asyncio.sleep(wait)
