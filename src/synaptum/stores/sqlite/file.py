@@ -72,6 +72,8 @@ def connect(path: Path, lock_wait: float) -> sqlite3.Connection:
         db.execute("PRAGMA journal_mode = WAL")
         db.execute("PRAGMA synchronous = FULL")
         db.execute("PRAGMA fullfsync = ON")  # On macOS a plain fsync stops at the drive's cache.
+        # The usual 4 MB, in our pages. A log syncs slower while it grows, and a crash rereads it.
+        db.execute("PRAGMA wal_autocheckpoint = 500")
         if is_new:
             db.execute("BEGIN IMMEDIATE")
             for statement in _SCHEMA if _is_new(db, path) else ():
