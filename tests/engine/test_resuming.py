@@ -7,6 +7,7 @@ import pytest
 from synaptum import (
     Agent,
     ConfigurationError,
+    MemoryCheckpointer,
     Phase,
     RunBusy,
     RunNotFound,
@@ -15,6 +16,7 @@ from synaptum import (
     SqliteCheckpointer,
     Status,
     Suspended,
+    TextDelta,
     ToolStep,
     tool,
 )
@@ -126,6 +128,41 @@ async def test_cancelling_the_task_at_any_await_leaves_the_run_free(store):
         task.cancel()
         await asyncio.gather(task, return_exceptions=True)
         assert (await agent.run("go", session=session)).output == "done"
+
+
+async def test_cancelling_again_and_again_during_the_claim_leaves_the_run_free():
+    written, answer, released = asyncio.Event(), asyncio.Event(), asyncio.Event()
+
+    class Slow(MemoryCheckpointer):
+        async def claim(self, run_id):
+            claim = await super().claim(run_id)
+            written.set()
+            await answer.wait()
+            return claim
+
+        async def release(self, claim):
+            await super().release(claim)
+            released.set()
+
+    session = Session("r", FakeGateway("done"), Slow())
+    task = asyncio.ensure_future(Agent("a").run("go", session=session))
+    await written.wait()
+    while task.cancel():
+        await asyncio.sleep(0)
+    answer.set()
+    await asyncio.wait_for(released.wait(), 30)
+    assert (await Agent("a").run("go", session=session)).output == "done"
+
+
+@pytest.mark.parametrize("follow_up", [True, False])
+async def test_a_message_that_is_refused_does_not_stop_the_answer_under_way(store, follow_up):
+    agent, session = Agent("a"), Session("r", Spy("one two three"), store)
+    answering = agent.stream("hello", session=session)
+    while not isinstance(await anext(answering), TextDelta):
+        pass
+    with pytest.raises(ConfigurationError, match="'hello'"):
+        await agent.run("more", session=session, follow_up=follow_up)
+    assert (await answering).output == "one two three" and len(session.gateway.requests) == 1
 
 
 async def test_a_conversation_keeps_its_prefix_and_counts_usage_per_task(store):

@@ -11,7 +11,7 @@ from synaptum.engine import delegation, effects, ending, gate, model, waiting, w
 from synaptum.engine.closing import closing
 from synaptum.engine.decide import Action, decide
 from synaptum.engine.job import Blueprint, Event, Job, Order, Shared
-from synaptum.engine.opening import find_task, resume_task, start_task
+from synaptum.engine.opening import check_order, find_task, resume_task, start_task
 from synaptum.engine.owner import Owner
 from synaptum.engine.reporting import completed_steps, final_step
 from synaptum.journal.records import TaskFailed
@@ -40,6 +40,9 @@ async def drive(
     agent: Blueprint, order: Order, shared: Shared, parent: Job | None = None
 ) -> AsyncGenerator[Event]:
     """Own a run for as long as it is iterated."""
+    if Owner.is_parked(shared.store, order.run_id):
+        # That loop may only be slow, and must not be stopped for an order that is then refused.
+        await check_order(shared.store, order)
     owner = await Owner.take(shared.store, order.run_id)
     try:
         state = shared.states[order.run_id] = await owner.load()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import secrets
 from collections.abc import Sequence
+from contextlib import suppress
 
 import msgspec
 
@@ -13,7 +14,8 @@ from synaptum.journal import views
 from synaptum.journal.fold import PREFIX_PARTS
 from synaptum.journal.records import FORMAT, PrefixSet, Record, RunStarted, TaskStarted
 from synaptum.journal.state import State, Task
-from synaptum.values.errors import ConfigurationError
+from synaptum.stores.base import Checkpointer
+from synaptum.values.errors import ConfigurationError, RunNotFound
 from synaptum.values.messages import text_of
 from synaptum.values.requests import Request, ToolDefinition
 from synaptum.values.text import preview
@@ -26,16 +28,28 @@ async def start_task(job: Job, order: Order) -> Task:
             f"There is no task to resume in run {state.run_id!r} of {job.owner.store.location}. "
             "Give a task to start one, or check the run id, the message id and the store."
         )
-    if state.tasks and state.task.end is None:
-        raise ConfigurationError(
-            f"Run {state.run_id!r} has not finished {preview(text_of(state.task.content))!r}, so "
-            "it takes no follow-up yet. Resume it by running it with no task, or cancel it."
-        )
+    _require_room_for_a_task(state)
     records = _accept_changes(job)
     if not state.tasks:
         records.append(RunStarted(FORMAT, job.agent.name, order.nonce or secrets.token_hex(16)))
     await job.owner.write(*records, TaskStarted(order.content, order.message_id))
     return state.task
+
+
+async def check_order(store: Checkpointer, order: Order) -> None:
+    """Refuse an order that does not fit its run, without claiming the run."""
+    with suppress(RunNotFound):
+        state = (await store.load(order.run_id))._state
+        if find_task(state, order) is None and order.content is not None:
+            _require_room_for_a_task(state)
+
+
+def _require_room_for_a_task(state: State) -> None:
+    if state.tasks and state.task.end is None and state.task.cancel is None:
+        raise ConfigurationError(
+            f"Run {state.run_id!r} has not finished {preview(text_of(state.task.content))!r}, so "
+            "it takes no follow-up yet. Resume it by running it with no task, or cancel it."
+        )
 
 
 async def resume_task(job: Job, task: Task) -> None:

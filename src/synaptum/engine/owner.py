@@ -62,10 +62,15 @@ class Owner:
         try:
             return cls(store, await asyncio.shield(claiming))
         except asyncio.CancelledError:
-            # The claim may go through all the same, and nobody else would ever release it.
-            with suppress(RunBusy, JournalError):
-                await store.release(await claiming)
+            # Shielded, because a cancel scope such as a web server's cancels at every await.
+            await asyncio.shield(_give_back(store, claiming))
             raise
+
+    @staticmethod
+    def is_parked(store: Checkpointer, run_id: str) -> bool:
+        """Whether taking the run would supersede a loop of this process."""
+        other = _owners.get((store.location, run_id))
+        return other is not None and not other._baton.locked()
 
     async def load(self) -> State:
         """Fold the journal, and take in what was decided while the run had no owner."""
@@ -170,6 +175,12 @@ class Owner:
         if status is not Status.RUNNING:
             self._let_go()
         return ()
+
+
+async def _give_back(store: Checkpointer, claiming: Awaitable[Claim]) -> None:
+    """A claim goes through though its caller is cancelled, and nobody else would release it."""
+    with suppress(RunBusy, JournalError):
+        await store.release(await claiming)
 
 
 async def _patiently(
