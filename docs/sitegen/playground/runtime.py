@@ -12,6 +12,7 @@ import zipfile
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from importlib.metadata import version
+from importlib.util import find_spec
 from pathlib import Path
 
 from sitegen.files import log
@@ -19,6 +20,8 @@ from sitegen.files import log
 HERE = Path(__file__).parent
 # The library imports its other dependencies only for a real model or the command line.
 _PACKAGES = ("docstring-parser", "msgspec", "pydantic")
+# Reports use this extra wherever it is installed, so the browser must have it if the build does.
+_PRICES = "genai-prices"
 _PYODIDE = (
     "pyodide.mjs",
     "pyodide.asm.mjs",
@@ -52,7 +55,8 @@ class Runtime:
 
 def prepare(project: Path, cache: Path) -> Runtime:
     """Raises `Unavailable` if the cache lacks something, and npm or a registry is out of reach."""
-    pins = [f"{name}=={version(name)}" for name in _PACKAGES]
+    names = [*_PACKAGES, _PRICES] if find_spec("genai_prices") else _PACKAGES
+    pins = [f"{name}=={version(name)}" for name in names]
     recipe = _digest([HERE / "package.json", HERE / "editor.js", Path(__file__)])
     scripts = _cached(cache / "scripts", recipe, _fetch_scripts)
     lock = scripts / "pyodide-lock.json"
