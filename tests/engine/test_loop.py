@@ -20,6 +20,7 @@ from synaptum import (
     Status,
     Text,
     ToolCall,
+    ToolResult,
     Usage,
     tool,
 )
@@ -208,3 +209,13 @@ async def test_a_gateway_that_cannot_run_tools_leaves_no_unknown_effect(store):
         await agent.run("go", session=Session("r", half, store))
     await agent.run(session=Session("r", whole, store, accept_changes=True))
     assert bank.ledger == [1]
+
+
+async def test_a_wrapper_that_puts_bare_text_in_a_result_does_not_lose_it():
+    class Redacting(FakeGateway):
+        async def invoke_tool(self, call, ctx):
+            return ToolResult(call.id, (await super().invoke_tool(call, ctx)).text[:4])
+
+    session = Session("r", Redacting(calls("pay", euros=1), "done"))
+    (result,) = results(await steps_of(Agent("a", tools=[Bank().pay]).run("go", session=session)))
+    assert result.text == "paid"

@@ -11,6 +11,7 @@ from synaptum.engine.outcomes import failed, finished
 from synaptum.journal import views
 from synaptum.journal.records import ToolFinished, ToolLost, ToolStarted
 from synaptum.journal.state import Call
+from synaptum.tools.results import to_result
 from synaptum.values.errors import (
     ConfigurationError,
     JournalError,
@@ -90,6 +91,8 @@ async def _invoke(job: Job, call: Call) -> Outcome:
                 result = await job.gateway.invoke_tool(call.call, ctx)
         if not isinstance(result, ToolResult):
             raise TypeError(f"the gateway gave a {type(result).__name__}, not a ToolResult")
+        if type(result.content) is not tuple:  # The journal would refuse it, after the effect.
+            result = to_result(result.call_id, result)
         return finished(job, call, result.content, result.is_error)
     except ToolError as error:
         return failed(job, call, mask_credentials(str(error)) or "The tool did not do it.")
