@@ -17,12 +17,11 @@ from synaptum.journal.codec import decode
 from synaptum.journal.records import RunStarted
 from synaptum.journal.run_state import RunState
 from synaptum.journal.tree import root_id
-from synaptum.stores.base import CLOSED, STRETCH, Checkpointer, Head
+from synaptum.stores.base import CLOSED, OPEN, STRETCH, Checkpointer, Head
 from synaptum.values.errors import JournalError, RunNotFound
 from synaptum.values.pending import Pending
 from synaptum.values.steps import Status
 
-_OPEN = (Status.RUNNING, Status.WAITING, Status.UNCERTAIN)
 _log = logging.getLogger("synaptum")
 
 
@@ -39,7 +38,7 @@ class RunSummary:
 async def runs(store: Checkpointer, *, status: Status | None = None) -> list[RunSummary]:
     """The store's runs, oldest first: all of them, or those with one status."""
     # A store knows how a run stood at its last write. A crash or a decision may have come since.
-    candidates = {*_OPEN, Status.FAILED, *(CLOSED if status is None else [status])}
+    candidates = {*OPEN, Status.FAILED, *(CLOSED if status is None else [status])}
     found = []
     for count, head in enumerate(await _roots(store, candidates), 1):
         if count % STRETCH == 0:
@@ -54,7 +53,7 @@ async def runs(store: Checkpointer, *, status: Status | None = None) -> list[Run
 async def pending(store: Checkpointer) -> list[Pending]:
     """Every approval and unknown effect that waits for a person, oldest first."""
     found: list[Pending] = []
-    for head in await _roots(store, _OPEN):
+    for head in await _roots(store, OPEN):
         if run := await _load(store, head):
             found += run.pending
     return sorted(found, key=lambda each: each.since)
@@ -66,7 +65,7 @@ async def unresumable(agent: Agent[Any], store: Checkpointer) -> dict[str, list[
     Call it before a deploy. An agent that names no model is not checked for a change of model.
     """
     wanted, found = blueprint(agent), {}
-    for head in await _roots(store, (*_OPEN, Status.FAILED)):
+    for head in await _roots(store, (*OPEN, Status.FAILED)):
         run = await _load(store, head) if _agent(head) == agent.name else None
         if run and run.status not in CLOSED and (changes := _changes(run, wanted)):
             found[run.run_id] = changes
