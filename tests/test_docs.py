@@ -19,6 +19,9 @@ PAGES = {
 
 # A block with a title needs a service, or is a file of its own. This is the test that runs it.
 RUN_ELSEWHERE = {
+    "docs/guides/scaling.md": dict.fromkeys(
+        ("billing.py", "one_run.py", "client.py", "worker.py"), "tests/services/test_guide.py"
+    ),
     "docs/guides/writing-an-example.md": {
         "examples/baking/01_scaling.py": "tests/literate/conftest.py",
         "docs/generate.py": "tests/literate/conftest.py",

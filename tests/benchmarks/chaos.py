@@ -1,4 +1,4 @@
-"""Pay invoices on three workers, first in peace and then with kills and database crashes.
+"""Pay invoices on three workers, through kills and database crashes; then some more in peace.
 
     python -m tests.benchmarks.chaos [RUNS]
 
@@ -39,5 +39,5 @@ def measure(plan):
 if __name__ == "__main__":
     logging.getLogger("psycopg").setLevel(logging.ERROR)
     runs = int(sys.argv[1]) if len(sys.argv) > 1 else 1000
-    measure(Plan(runs))
     measure(Plan(runs, inside=max(2, runs // 100), outside=max(1, runs // 100), crashes=3))
+    measure(Plan(max(1, runs // 5)))
