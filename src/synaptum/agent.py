@@ -41,7 +41,8 @@ from synaptum.values.text import well_formed
 from synaptum.values.verdicts import Policy
 
 WorkStep = ModelStep | ToolStep | DelegateStep | ApprovalStep
-_LIMITS, _SAMPLING = Limits(), Sampling()
+_LIMITS = Limits()
+_SAMPLING = Sampling()
 
 
 class Agent(Generic[OutputT]):

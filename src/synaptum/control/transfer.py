@@ -75,15 +75,22 @@ async def create_tree(store: Checkpointer, run_id: str, tree: Tree) -> None:
                 "Choose another id, or delete that run first."
             )
         for path in filter(None, batches):
-            claim = await store.claim(run_id + path)
-            if claim.length:  # With no root, it is what an interrupted copy left behind.
-                await store.remove(claim)
-                claim = await store.claim(run_id + path)
-            await store.append(claim, batches[path])
+            await _replace(store, run_id + path, batches[path])
         # Last, so that the run is whole from the moment it can be seen.
         await store.append(root, batches[""])
     finally:
         await store.release(root)
+
+
+async def _replace(store: Checkpointer, run_id: str, batch: Batch) -> None:
+    claim = await store.claim(run_id)
+    try:
+        if claim.length:  # With no root, it is what an interrupted copy left behind.
+            await store.remove(claim)
+            claim = await store.claim(run_id)
+        await store.append(claim, batch)
+    finally:
+        await store.release(claim)
 
 
 def _batch(run_id: str, entries: Sequence[Entry]) -> Batch:

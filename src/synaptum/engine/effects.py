@@ -131,5 +131,6 @@ async def _record(job: Job, outcomes: list[Outcome]) -> None:
         )
         raise JournalError(
             f"{error} The outcome of {results or 'a tool'} could not be recorded, so when run "
-            f"{job.state.run_id!r} is resumed it will count as interrupted."
+            f"{job.state.run_id!r} is resumed it will count as interrupted.",
+            transient=error.transient,
         ) from error

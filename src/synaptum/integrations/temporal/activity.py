@@ -111,7 +111,7 @@ def _seconds_to_expiry(waiting: Suspended) -> float | None:
 
 
 def _is_outage(error: BaseException | None) -> bool:
-    return isinstance(error, JournalError) and (error.transient or _is_outage(error.__cause__))
+    return isinstance(error, JournalError) and error.transient
 
 
 def _to_be_retried(run_id: str, error: Exception) -> ApplicationError:
