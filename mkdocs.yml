@@ -8,6 +8,7 @@ nav:
   - Examples: examples/
   # To add a guide, add its line here.
   - Guides:
+      - guides/install.md
       - guides/concepts.md
       - guides/tools.md
       - guides/models.md
@@ -19,6 +20,7 @@ nav:
       - guides/testing.md
       - guides/command-line.md
       - guides/scaling.md
+      - guides/performance.md
       - guides/limits.md
       - guides/writing-an-example.md
       - guides/architecture.md

@@ -23,6 +23,12 @@ def on_file(name, runtime, file, **settings):
     return runtime.sample(name, file=file, **settings)
 
 
+def lengthened(runtime, file):
+    """Both lengths back to back, so that their ratio does not measure the machine's mood."""
+    long, usual = (runtime.sample("in_turn", turns=n, file=f"{file}{n}") for n in (1000, 100))
+    return long | {"slowdown": long["wall_us"] / usual["wall_us"]}
+
+
 def over_http(runtime, file, streamed):
     with serving(streamed) as url:
         return runtime.sample("in_turn", turns=100, url=url, streamed=streamed)
@@ -55,7 +61,7 @@ def synced(runtime, file):
 COMPARED = {
     "memory": in_memory,
     "sqlite": partial(on_file, "in_turn", turns=100),
-    "long": partial(on_file, "in_turn", turns=1000),
+    "long": lengthened,
     "concurrent": partial(on_file, "at_once", runs=500),
     "resume": partial(resumed, turns=100),
     "import": imported,

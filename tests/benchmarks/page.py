@@ -59,7 +59,7 @@ _PROFILE = """\
 
 def files(results):
     """The text that the page and its charts should have. Tables go between named comments."""
-    figures, text = _with_ratios(results["figures"]), PAGE.read_text(encoding="utf-8")
+    figures, text = _with_worst_disk(results["figures"]), PAGE.read_text(encoding="utf-8")
     parts = {
         "targets": _table(["Measure", OURS, "Best peer", "Target", "Result"], _targets(figures)),
         "disk": _table(["", *(title for title, *_ in _ON_DISK)], _on_disk(figures)),
@@ -85,14 +85,11 @@ def _words(found, key, unit):
     return f"{number(found[key])} {unit}".strip() if found else f"over {PATIENCE} s"
 
 
-def _with_ratios(figures):
+def _with_worst_disk(figures):
     long = {}
     for runtime, found in figures["long"].items():
         disks = [(figures[name].get(runtime) or {}).get("disk", 0) for name in ("short", "sqlite")]
-        long[runtime] = found and found | {
-            "slowdown": found["wall_us"] / figures["sqlite"][runtime]["wall_us"],
-            "worst_disk": max(found["disk"], *disks),
-        }
+        long[runtime] = found and found | {"worst_disk": max(found["disk"], *disks)}
     return figures | {"long": long}
 
 
@@ -132,13 +129,13 @@ def _bars(found, key, unit):
 
 def _machine(results):
     machine = results["machine"]
-    loads = [load for name, load in results["loads"].items() if name != "syncs"]  # A count.
+    loads = [load for name, load in results["loads"].items() if name not in ("syncs", "growth")]
     peers = ", ".join(re.sub(r"(\[.*\])?==", " ", pin) for pin in machine["peers"])
     return (
         "The machine: {cores} cores of an {cpu}, Python {python}, SQLite {sqlite}. ".format(
             **machine
         )
-        + f"The load average, the benchmark's own included, was {min(loads)} to {max(loads)}.\n\n"
+        + f"While times were taken, the load average was {min(loads)} to {max(loads)}.\n\n"
         + f"The peers: {peers}."
     )
 
