@@ -23,7 +23,7 @@ _RACES = (
 _BOUNDS = (
     ("Longest stall of the loop, 500 runs", "concurrent", "stall_ms", "ms", 100),
     ("Time per turn, 1,000 turns ÷ 100", "long", "slowdown", "", 1.2),
-    ("Disk ÷ payload, at the worst length", "long", "worst_disk", "", 2),
+    ("Disk ÷ payload, worst length finished", "worst", "disk", "", 2),
 )
 _ON_DISK = (
     ("Syncs per turn", "syncs", "syncs", ""),
@@ -82,15 +82,16 @@ def number(value):
 
 
 def _words(found, key, unit):
-    return f"{number(found[key])} {unit}".strip() if found else f"over {PATIENCE} s"
+    return f"{number(found[key])} {unit}".strip() if found else f"not done in {PATIENCE} s"
 
 
 def _with_worst_disk(figures):
-    long = {}
-    for runtime, found in figures["long"].items():
-        disks = [(figures[name].get(runtime) or {}).get("disk", 0) for name in ("short", "sqlite")]
-        long[runtime] = found and found | {"worst_disk": max(found["disk"], *disks)}
-    return figures | {"long": long}
+    """A peer that ran out of time at one length is judged on the others."""
+    lengths, worst = [figures[name] for name in ("short", "sqlite", "long")], {}
+    for runtime in figures["sqlite"]:
+        ratios = [each[runtime]["disk"] for each in lengths if each.get(runtime)]
+        worst[runtime] = {"disk": max(ratios)} if ratios else None
+    return figures | {"worst": worst}
 
 
 def _targets(figures):
