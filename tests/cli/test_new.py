@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import subprocess
 import sys
 import tomllib
@@ -40,8 +41,10 @@ def test_from_a_wheel_to_a_project_whose_test_passes_until_it_drifts(tmp_path):
     site, project = tmp_path / "site", tmp_path / "Mi café"
     with zipfile.ZipFile(wheel) as archive:
         archive.extractall(site)
-    assert (site / "synaptum/reports/html/view.css").exists()
+    for data in ("py.typed", "reports/html/view.css", "stores/postgres/schema.sql"):
+        assert (site / "synaptum" / data).exists()
     (info,) = site.glob("*.dist-info")
+    assert "synaptum = synaptum.cli:main" in (info / "entry_points.txt").read_text()
     url = Path(wheel).as_uri()
     (info / "direct_url.json").write_text(json.dumps({"url": url, "archive_info": {}}))
     # A model that is set must reach neither the snapshot nor the test.
@@ -54,7 +57,11 @@ def test_from_a_wheel_to_a_project_whose_test_passes_until_it_drifts(tmp_path):
     assert "Northpost" in (project / "tests/snapshot.txt").read_text()
 
     settings["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
-    assert "1 passed" in python("-m", "pytest", cwd=project, **settings).stdout
+    mine = "import importlib.util\ndef test_it(): assert importlib.util.find_spec('agent')"
+    (project / "tests/test_mine.py").write_text(mine)
+    # With -P the folder is not on the path, as when `pytest` is the command.
+    assert "2 passed" in python("-P", "-m", "pytest", cwd=project, **settings).stdout
+    (project / "tests/test_mine.py").unlink()
     (project / "agent.py").write_text("print('something else')")
     assert "1 failed" in python("-m", "pytest", cwd=project, **settings).stdout
 
@@ -64,9 +71,16 @@ async def test_it_lists_the_examples_of_a_checkout(cli):
     assert [FIRST, "One agent, one tool"] in [line.split(maxsplit=1) for line in lines]
 
 
+def test_every_example_that_the_docs_start_from_exists():
+    pages = [ROOT / "README.md", *(ROOT / "docs").rglob("*.md")]
+    text = "\n".join(page.read_text(encoding="utf-8") for page in pages)
+    named = re.findall(r"--from ([a-z\d][\w/]*)", text)
+    assert FIRST in {templates.find(name).name for name in named}
+
+
 async def test_names(cli, tiny):
     assert [each.name for each in templates.templates()] == ["a/01_hello", "b/02_hello"]
-    for typed in ("a/01_hello", "01_hello", "examples/a/01_hello.py", r"a\01_hello"):
+    for typed in ("a/01_hello", "01_hello", "a/01", "01", "examples/a/01_hello.py", r"a\01_hello"):
         assert templates.find(typed).name == "a/01_hello"
     assert "a/01_hello and b/02_hello" in (await cli("new", "p", "--from", "hello")).error()
     assert "Did you mean 'a/01_hello'" in (await cli("new", "p", "--from", "a/01_helo")).error()
@@ -84,7 +98,7 @@ async def test_it_overwrites_nothing(cli, tiny, mine):
 
 def test_an_example_that_cannot_run_says_what_it_needs():
     template = templates.Template("x", b"import synaptum_absent\nimport mkdocs\n")
-    with pytest.raises(CommandError, match=r"(?s)synaptum\[site\] @ file.*'synaptum_absent'"):
+    with pytest.raises(CommandError, match=r"synaptum\[site\] @ file.* has `synaptum_absent`"):
         project_files("p", template, SOMEWHERE)
 
 

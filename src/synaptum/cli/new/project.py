@@ -30,6 +30,9 @@ dependencies = [
 
 [dependency-groups]
 dev = ["pytest>=8"]
+
+[tool.pytest.ini_options]
+pythonpath = ["."]
 """
 
 _EDITABLE = """
@@ -58,6 +61,9 @@ pip install {requirements} pytest
 A script in `agent.py` stands in for the model, so it needs no key. Where the script is given to
 `scripted_or_live`, setting `SYNAPTUM_BASE_URL`, `SYNAPTUM_MODEL` and `SYNAPTUM_API_KEY` puts a
 real model in its place. The test always uses the script.
+
+Tests of your own can import from `agent`. Importing runs the file, so first move the lines that
+start a run under `if __name__ == "__main__":`.
 """
 
 # Journals hold prompts and results, so they stay out of version control.
@@ -111,6 +117,9 @@ def _record(program: dict[str, bytes], template: Template, requirements: list[st
         if done.returncode == 0:
             return Path(scratch, _SNAPSHOT).read_bytes()
     cause = "\n".join(done.stderr.decode(errors="replace").splitlines()[-3:])
+    # Only an installed package can be traced to its name, so `requirements` lacks this one.
+    if absent := re.search(r"No module named '(.+)'", cause):
+        requirements = [requirements[0], f"and the package that has `{absent[1]}`"]
     raise CommandError(
         f"{template.name} does not run here, so no project was made. Check that what it needs is "
         f"installed: {', '.join(requirements)}. It ended with:\n{cause}"

@@ -40,10 +40,12 @@ def templates() -> list[Template]:
 
 
 def find(typed: str) -> Template:
-    """By its name or its path on the site. The folder and the number may be left out."""
+    """By its name or path. The folder may be left out, and so may the number or the words."""
     wanted = typed.replace("\\", "/").strip("/").removeprefix("examples/").removesuffix(".py")
     known = templates()
-    found = [each for each in known if re.search(rf"(^|/)(\d+_)?{re.escape(wanted)}$", each.name)]
+    words = r"(_[^/]*)?" if wanted.rpartition("/")[2].isdigit() else ""
+    pattern = rf"(^|/)(\d+_)?{re.escape(wanted)}{words}$"
+    found = [each for each in known if re.search(pattern, each.name)]
     if len(found) == 1:
         return found[0]
     if found:
