@@ -16,7 +16,7 @@ async def test_runs_lists_and_filters(cli, db):
     assert rows == [["invoice-7", "billing", "waiting"], ["done", "billing", "finished"]]
     (waiting,) = (await cli("runs", "--status", "waiting", "--json")).json()
     assert waiting["run_id"] == "invoice-7"
-    assert "no failed runs" in (await cli("runs", "--status", "failed")).out
+    assert "no failed runs" in (await cli("runs", "--status", "FAILED")).out
 
 
 async def test_show_has_a_line_for_each_step(cli, db):

@@ -17,3 +17,11 @@ def test_a_missing_extra_says_what_to_install(extra, package, monkeypatch):
     monkeypatch.setitem(sys.modules, package, None)
     with pytest.raises(ConfigurationError, match=rf'pip install "path/to/synaptum\[{extra}\]"'):
         importlib.import_module(ours)
+
+
+@pytest.mark.parametrize(("module", "package"), [("site", "click"), ("drift", "pytest")])
+def test_the_page_generator_names_its_extra(module, package, monkeypatch):
+    monkeypatch.delitem(sys.modules, f"synaptum.literate.{module}", raising=False)
+    monkeypatch.setitem(sys.modules, package, None)
+    with pytest.raises(ModuleNotFoundError, match="`site` extra"):
+        importlib.import_module(f"synaptum.literate.{module}")

@@ -40,7 +40,10 @@ async def economy(
     as_json: JsonOption = False,
     setting: StoreOption = None,
 ) -> None:
-    """Report what a run's context cost and why, or what it would have with other settings."""
+    """Report what a run's context cost, and why.
+
+    With an --if option, estimate what it would have cost with that setting.
+    """
     prices = None if price is None else _price(price)
     async with opened(setting, run_id) as store:
         run = await store.load(run_id)

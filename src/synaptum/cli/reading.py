@@ -21,7 +21,9 @@ JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON, with nothi
 
 
 async def runs(
-    status: Annotated[Status | None, typer.Option(help="Only the runs with this status.")] = None,
+    status: Annotated[
+        Status | None, typer.Option(case_sensitive=False, help="Only the runs with this status.")
+    ] = None,
     as_json: JsonOption = False,
     setting: StoreOption = None,
 ) -> None:

@@ -7,9 +7,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-import click
-from mkdocs.exceptions import PluginError
-from mkdocs_gen_files.editor import FilesEditor
+try:
+    import click
+    from mkdocs.exceptions import PluginError
+    from mkdocs_gen_files.editor import FilesEditor
+except ModuleNotFoundError as error:
+    error.add_note("Publishing needs MkDocs and its plugins: install Synaptum's `site` extra.")
+    raise
 
 from synaptum.literate.cache import Cache
 from synaptum.literate.catalogue import Catalogue

@@ -10,5 +10,6 @@ def missing_extra(name: str) -> ConfigurationError:
     # The command has a path, because our name on PyPI belongs to an unrelated package.
     return ConfigurationError(
         f"This needs Synaptum's `{name}` extra, which is not installed. Install it with "
-        f'`pip install "path/to/synaptum[{name}]"`, giving the path of your checkout.'
+        f'`pip install "path/to/synaptum[{name}]"`, giving the folder or wheel that Synaptum came '
+        f'from, or with `pip install "synaptum[{name}] @ git+URL"`.'
     )
