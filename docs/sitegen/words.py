@@ -98,7 +98,7 @@ WORDS: dict[Language, Words] = {
             "package": "el paquete `{}`",
         },
         see_the_run="La ejecución, paso a paso",
-        about_runs="Esta vista procede del registro que escribió el programa. Abre un paso para "
+        about_runs="Esta vista procede del diario que escribió el programa. Abre un paso para "
         "ver qué recibió el modelo o qué devolvió la herramienta.",
         some_runs="El programa hizo {made} ejecuciones. Aquí se muestran {shown}.",
         uses="En la referencia, en inglés:",

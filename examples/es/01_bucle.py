@@ -36,7 +36,7 @@ agente = Agent(
 )
 
 # %% El guion
-# El guion sustituye al modelo y a nada más. Su segunda entrada es una función que lee el resultado
+# El guion solo sustituye al modelo. Su segunda entrada es una función que lee el resultado
 # real de la herramienta, de modo que la respuesta no puede desmentirlo.
 
 modelo = scripted_or_live(
@@ -70,6 +70,6 @@ async def main() -> None:
 asyncio.run(main())
 
 # %% Lo que esto enseña
-# Una ejecución es una secuencia de pasos que se recorre con `async for`. No hay que registrar
-# funciones de aviso: un registro, una barra de progreso o una prueba son un `match` en tu propio
-# bucle, y salir de él detiene al agente.
+# Una ejecución es una secuencia de pasos que se recorre con `async for`. No hacen falta
+# *callbacks*: para mostrar el progreso o escribir una prueba basta un `match` en tu propio bucle, y
+# salir de él detiene al agente.
