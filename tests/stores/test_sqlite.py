@@ -181,3 +181,38 @@ def test_a_store_that_is_never_closed_lets_its_process_end_quietly(path):
     done = subprocess.run(command, capture_output=True, text=True, timeout=60)
     assert (done.stdout, done.stderr) == ("done\n", "")
     assert sorted(os.listdir(path.parent)) == ["runs.db", "runs.db-owners"]
+
+
+READS_ITS_OWN_STORE = """
+import asyncio, os, pathlib, subprocess, sys
+from synaptum import *
+from synaptum.testing import *
+
+path, role = pathlib.Path(sys.argv[1]), sys.argv[2]
+store = SqliteCheckpointer(path)
+
+@tool
+def search():
+    for file in path.parent.rglob("*"):
+        file.is_file() and file.read_bytes()
+    subprocess.run([sys.executable, __file__, path, "reader"])
+    if os.fork() == 0:  # It outlives its parent, until the test closes its input.
+        sys.stdin.read()
+        os._exit(0)
+
+if role == "reader":
+    print(asyncio.run(store.load("r")).status, flush=True)
+else:
+    model = FakeGateway(calls("search"), lambda request: os._exit(9))
+    Agent("a", tools=[search]).run_sync("go", session=Session("r", model, store))
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Only Linux has the locks that this needs.")
+async def test_a_tool_that_reads_the_stores_folder_and_forks_disturbs_no_lock(tmp_path):
+    (tmp_path / "program.py").write_text(READS_ITS_OWN_STORE)
+    command = [sys.executable, tmp_path / "program.py", tmp_path / "s.db", "owner"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as owner:
+        assert (owner.stdout.readline(), owner.wait(60)) == (b"running\n", 9)
+        run = await SqliteCheckpointer(tmp_path / "s.db").load("r")
+    assert run.status is Status.RESUMABLE and run.steps[1].result is not None

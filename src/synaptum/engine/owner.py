@@ -22,7 +22,7 @@ from synaptum.journal.codec import decode, encode, seal
 from synaptum.journal.fold import apply
 from synaptum.journal.records import Decision, Record, inbox_key
 from synaptum.journal.state import State
-from synaptum.stores.base import Batch, Checkpointer, Claim, claim_lost
+from synaptum.stores.base import Batch, Checkpointer, Claim, claim_lost, fold_stored
 from synaptum.values.errors import JournalError, RunBusy
 from synaptum.values.steps import Status
 
@@ -77,7 +77,7 @@ class Owner:
         if self.claim.length:
             run_id = self.claim.run_id
             stored = await _patiently(self.store, self.store.read, run_id)
-            self.state = await stored.folded(run_id)
+            self.state = await fold_stored(run_id, stored)
             self._checksum = stored.entries[-1].checksum
             await self._take_in(stored.inbox)
         return self.state

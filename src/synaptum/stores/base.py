@@ -67,14 +67,15 @@ class Stored(NamedTuple):
         """The checked journal, followed by the decisions that its owner has yet to take in."""
         return [*unseal(run_id, self.entries, self.length), *map(decode, self.inbox)]
 
-    async def folded(self, run_id: str) -> State:
-        """The state that the checked journal adds up to, without the inbox."""
-        state = State(run_id)
-        for record in unseal(run_id, self.entries, self.length):
-            apply(state, record)
-            if state.length % STRETCH == 0:
-                await asyncio.sleep(0)
-        return state
+
+async def fold_stored(run_id: str, stored: Stored) -> State:
+    """The state that the checked journal adds up to, without the inbox."""
+    state = State(run_id)
+    for record in unseal(run_id, stored.entries, stored.length):
+        apply(state, record)
+        if state.length % STRETCH == 0:
+            await asyncio.sleep(0)
+    return state
 
 
 class Head(NamedTuple):
@@ -113,7 +114,7 @@ class Checkpointer(ABC):
     async def load(self, run_id: str) -> RunState:
         """Read a run, without disturbing whoever is running it. Raises `RunNotFound`."""
         stored = await self.read(run_id)
-        state, children = await stored.folded(run_id), {}
+        state, children = await fold_stored(run_id, stored), {}
         for body in stored.inbox:
             apply(state, decode(body))
         for step_id, child in state.child_ids().items():

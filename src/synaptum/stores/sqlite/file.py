@@ -7,6 +7,7 @@ import sqlite3
 from contextlib import suppress
 from pathlib import Path
 
+from synaptum.stores.sqlite.anchor import Anchor
 from synaptum.values.errors import JournalError
 
 APPLICATION_ID = 0x53594E41  # "SYNA"
@@ -60,11 +61,12 @@ _CAUSES = {
 }
 
 
-def connect(path: Path, lock_wait: float) -> sqlite3.Connection:
+def connect(path: Path, lock_wait: float) -> tuple[sqlite3.Connection, Anchor]:
     """Open a store, making it if the file is new. A file of another kind is not touched."""
     _create_private(path)
-    db = sqlite3.connect(path, timeout=lock_wait, isolation_level=None, check_same_thread=False)
+    anchor, db = Anchor.join(path), None
     try:
+        db = sqlite3.connect(path, timeout=lock_wait, isolation_level=None, check_same_thread=False)
         is_new = _is_new(db, path)
         if is_new:
             # With the usual 4 kB, results of about 1 kB leave a quarter of each page empty.
@@ -79,10 +81,11 @@ def connect(path: Path, lock_wait: float) -> sqlite3.Connection:
             for statement in _SCHEMA if _is_new(db, path) else ():
                 db.execute(statement)
             db.execute("COMMIT")
+        anchor.hold()
     except BaseException:
-        db.close()
+        anchor.leave(db)
         raise
-    return db
+    return db, anchor
 
 
 def explain(path: Path, error: sqlite3.Error | OSError) -> JournalError:

@@ -1,17 +1,20 @@
 """Telling at once whether the owner of a run is alive.
 
 Each open store locks an empty file of its own, and the system drops that lock when the process
-dies. Unlike a process id, this works across containers and reboots. The lock is SQLite's, because
-that is portable, is not inherited by a fork, and excludes other stores in the same process too.
+dies. Unlike a process id, this works across containers and reboots.
 """
 
 from __future__ import annotations
 
+import os
 import secrets
-import sqlite3
+import sys
+import weakref
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
+
+_present: weakref.WeakSet[Presence] = weakref.WeakSet()
 
 
 class Presence:
@@ -19,7 +22,7 @@ class Presence:
 
     def __init__(self, database: Path) -> None:
         self._folder = database.with_name(database.name + "-owners")
-        self._lock: sqlite3.Connection | None = None
+        self._descriptor: int | None = None
         self.token: str | None = None
 
     def announce(self) -> str:
@@ -27,13 +30,13 @@ class Presence:
             self._folder.mkdir(exist_ok=True)
             self._sweep()
             file = self._folder / secrets.token_hex(8)
-            lock = sqlite3.connect(file, isolation_level=None, check_same_thread=False)
-            lock.execute("PRAGMA journal_mode = OFF")
-            lock.execute("BEGIN EXCLUSIVE")
-            if file.exists():
-                self._lock, self.token = lock, file.name
-            else:  # Another store swept it away before it was locked.
-                lock.close()
+            descriptor = os.open(file, os.O_CREAT | os.O_RDWR, 0o644)
+            # Another store may sweep it away before it is locked.
+            if _try_lock(descriptor, alone=True) and file.exists():
+                self._descriptor, self.token = descriptor, file.name
+                _present.add(self)
+            else:
+                os.close(descriptor)
         return self.token
 
     def is_alive(self, token: str) -> bool:
@@ -41,15 +44,20 @@ class Presence:
             return alive
 
     def leave(self) -> None:
-        if self._lock is not None and self.token is not None:
-            self._lock.close()
+        token = self.token
+        self._forget()
+        if token is not None:
             with suppress(OSError):
-                (self._folder / self.token).unlink()
-        self._lock = self.token = None
+                (self._folder / token).unlink()
+
+    def _forget(self) -> None:
+        if self._descriptor is not None:
+            os.close(self._descriptor)
+        self._descriptor = self.token = None
 
     def _sweep(self) -> None:
         for file in self._folder.iterdir():
-            with suppress(OSError, sqlite3.Error), _probe(file) as alive:
+            with suppress(OSError), _probe(file) as alive:
                 if not alive:
                     file.unlink()
 
@@ -58,16 +66,40 @@ class Presence:
 def _probe(file: Path) -> Iterator[bool]:
     """Say whether a file is locked and, if it is not, keep it so meanwhile."""
     try:
-        db = sqlite3.connect(f"{file.as_uri()}?mode=ro", uri=True, timeout=0, isolation_level=None)
-    except sqlite3.OperationalError:
+        descriptor = os.open(file, os.O_RDONLY)
+    except OSError as error:
         # A file that is there but cannot be opened proves nothing, so its owner counts as alive.
-        yield file.exists()
+        yield not isinstance(error, FileNotFoundError)
         return
-    with closing(db):
-        try:
-            db.execute("BEGIN")
-            db.execute("SELECT count(*) FROM sqlite_master").fetchone()
-            locked = False
-        except sqlite3.OperationalError:
-            locked = True
-        yield locked
+    try:
+        yield not _try_lock(descriptor, alone=False)
+    finally:
+        os.close(descriptor)
+
+
+def _try_lock(descriptor: int, *, alone: bool) -> bool:
+    """A lock that belongs to the descriptor. A POSIX one would go if a tool read the file."""
+    if sys.platform == "emscripten":  # There is one process, so a file that is there is held.
+        return alone
+    try:
+        if sys.platform == "win32":
+            import msvcrt
+
+            msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
+        else:
+            import fcntl
+
+            fcntl.flock(descriptor, (fcntl.LOCK_EX if alone else fcntl.LOCK_SH) | fcntl.LOCK_NB)
+    except (BlockingIOError, PermissionError):
+        return False
+    return True
+
+
+def _forget_all() -> None:
+    """A forked child that outlives its parent must not keep the parent's runs busy."""
+    for presence in list(_present):
+        presence._forget()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_all)

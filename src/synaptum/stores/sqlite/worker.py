@@ -17,6 +17,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
+from synaptum.stores.sqlite.anchor import Anchor
 from synaptum.stores.sqlite.file import connect, explain
 from synaptum.values.errors import SynaptumError
 
@@ -24,6 +25,7 @@ T = TypeVar("T")
 _Outcome = tuple[Any, BaseException | None]
 # Bounds how long the loop is busy with the runs that one commit wakes.
 _MOST_PER_COMMIT = 256
+_THREAD = "synaptum-sqlite"
 
 
 class _Job(NamedTuple):
@@ -38,7 +40,7 @@ class Worker:
         self, path: Path, lock_wait: float, *, writes: bool, on_stop: Callable[[], None] | None
     ) -> None:
         self._path, self._lock_wait, self._writes, self._on_stop = path, lock_wait, writes, on_stop
-        self._db: sqlite3.Connection | None = None
+        self._open: tuple[sqlite3.Connection, Anchor] | None = None
         self._jobs: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
         self._thread: threading.Thread | None = None
         self._starting = threading.Lock()
@@ -59,13 +61,14 @@ class Worker:
             self._close()
             return
         self._jobs.put(None)
-        if self._thread is not threading.current_thread():
+        # A collected store is stopped on any thread, and a worker may hold what this one needs.
+        if threading.current_thread().name != _THREAD:
             self._thread.join()
 
     def _start(self) -> None:
         with self._starting:
             if self._thread is None:
-                thread = threading.Thread(target=self._serve, name="synaptum-sqlite", daemon=True)
+                thread = threading.Thread(target=self._serve, name=_THREAD, daemon=True)
                 thread.start()
                 self._thread = thread
 
@@ -89,7 +92,7 @@ class Worker:
 
     def _perform(self, jobs: list[_Job]) -> list[_Outcome]:
         try:
-            db = self._db = self._db or connect(self._path, self._lock_wait)
+            db, _ = self._open = self._open or connect(self._path, self._lock_wait)
             db.execute("BEGIN IMMEDIATE" if self._writes else "BEGIN")
         except Exception as error:
             return [(None, self._explain(error)) for _ in jobs]
@@ -113,8 +116,9 @@ class Worker:
         return explained
 
     def _close(self) -> None:
-        if self._db is not None:
-            self._db.close()
+        if self._open is not None:
+            db, anchor = self._open
+            anchor.leave(db)
         if self._on_stop is not None:
             self._on_stop()
 
