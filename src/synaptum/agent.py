@@ -145,7 +145,10 @@ class Agent(Generic[OutputT]):
         require("description", description, str | None, "a string")
         if not callable(instructions):
             require("instructions", instructions, str | None, "a string or a function")
-        self.name, self.model, self.instructions = name, model, instructions
+        self.name, self.model = name, model
+        # A subclass may have its own, as an attribute or a property.
+        if instructions is not None or not hasattr(type(self), "instructions"):
+            self.instructions: Instructions = instructions
         self.tools: tuple[AnyTool, ...] = tuple(by_name(tools).values())
         self.policy, self.limits, self.sampling = policy, limits, sampling
         self.catalogue: tuple[AnyTool, ...] = tuple(by_name(catalogue).values())
@@ -204,7 +207,7 @@ class Agent(Generic[OutputT]):
                 "run_sync cannot be used inside a running event loop, such as a notebook's. "
                 "Use `await agent.run(...)`."
             )
-        return asyncio.run(run._finish())
+        return asyncio.run(run)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.name!r})"

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncGenerator, Generator
+from collections.abc import AsyncGenerator, Coroutine, Generator
+from functools import cached_property
 from typing import Any, Generic, Self, TypeVar
 
 from synaptum.values.errors import ConfigurationError
@@ -11,11 +12,12 @@ from synaptum.values.steps import FinalStep, OutputT
 EventT = TypeVar("EventT", covariant=True)
 
 
-class Run(Generic[OutputT, EventT]):
+class Run(Coroutine[Any, Any, FinalStep[OutputT]], Generic[OutputT, EventT]):
     """Work that starts when you iterate it, for its steps, or await it, for its `FinalStep`.
 
     Leaving the loop stops the work. `async with`, or `aclose()`, also releases the run and its
-    connection at once; after a bare `break`, that happens when the object is dropped.
+    connection at once; after a bare `break`, that happens when the object is dropped. It is a
+    coroutine too, so `asyncio.run`, `create_task` and task groups take it.
     """
 
     def __init__(self, events: AsyncGenerator[Any]) -> None:
@@ -33,6 +35,19 @@ class Run(Generic[OutputT, EventT]):
 
     def __await__(self) -> Generator[Any, None, FinalStep[OutputT]]:
         return self._finish().__await__()
+
+    @cached_property
+    def _whole(self) -> Coroutine[Any, Any, FinalStep[OutputT]]:
+        return self._finish()
+
+    def send(self, value: Any, /) -> Any:
+        return self._whole.send(value)
+
+    def throw(self, *error: Any) -> Any:
+        return self._whole.throw(*error)
+
+    def close(self) -> None:
+        self._whole.close()
 
     async def aclose(self) -> None:
         """Stop, and release the run. It can be resumed later."""

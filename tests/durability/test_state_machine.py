@@ -85,7 +85,7 @@ class Runs(RuleBasedStateMachine):
         try:
             with suppress(Died, RunCancelled):
                 session = Session(run_id, self.model, self.store, deps=self)
-                self.do(AGENT.run("go", session=session)._finish())
+                self.do(AGENT.run("go", session=session))
         except Suspended as waiting:
             assert "AssertionError" not in str(waiting)
         self.fuse = None

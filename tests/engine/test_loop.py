@@ -219,3 +219,27 @@ async def test_a_wrapper_that_puts_bare_text_in_a_result_does_not_lose_it():
     session = Session("r", Redacting(calls("pay", euros=1), "done"))
     (result,) = results(await steps_of(Agent("a", tools=[Bank().pay]).run("go", session=session)))
     assert result.text == "paid"
+
+
+def test_a_run_is_a_coroutine():
+    def run():
+        return Agent("a").run("go", session=Session(gateway=FakeGateway("done")))
+
+    async def in_tasks():
+        async with asyncio.TaskGroup() as group:
+            kept, cancelled = group.create_task(run()), group.create_task(run())
+            cancelled.cancel()
+        return kept.result().output, cancelled.cancelled()
+
+    assert asyncio.run(run()).output == "done" and asyncio.run(in_tasks()) == ("done", True)
+
+
+@pytest.mark.parametrize(
+    "own", ["Be kind.", property(lambda self: "Be kind."), lambda self: "Be kind."]
+)
+async def test_a_subclass_may_bring_its_instructions(own):
+    gateway = Spy("done")
+    await type("Kind", (Agent,), {"instructions": own})("a").run(
+        "go", session=Session("r", gateway)
+    )
+    assert gateway.requests[0].system == "Be kind."

@@ -151,6 +151,7 @@ class Invoice:
         (Invoice, '{"due": "2026-01-31"}', Invoice(date(2026, 1, 31))),
         (Invoice, 'Here:\n```json\n{"due": "2026-01-31"}\n```', Invoice(date(2026, 1, 31))),
         (list[Invoice], '[{"due": "2026-01-31"}]', [Invoice(date(2026, 1, 31))]),
+        (list[int], "```json\n[1]\n```", [1]),
         (int | None, '{"value": 3}', 3),
         (bool, "<think>{}</think>true", True),
     ],

@@ -144,6 +144,7 @@ async def test_what_can_be_converted_without_loss_is(arguments, outcome):
         ({"a": True}, "a: Input should be a number (got true)"),
         ({"a": float("nan")}, "one JSON object"),
         ({"a": 1, "ratio": "NaN"}, "ratio:"),
+        ({"a": 1, "ratio": "1e999"}, "finite"),
         ({"a": 1, "day": 86400}, "day:"),
         ({"a": 1, "day": "86400"}, "day:"),
         ({"a": 1, "n": 0}, "greater than 0"),
@@ -241,6 +242,7 @@ def test_a_duplicate_or_undecorated_tool_fails_at_setup():
 
 def test_a_tool_can_be_called_as_its_function():
     assert switch(1, n=2) == "1 False 2"
+    assert tool(switch, name="other").parameters == switch.parameters
 
 
 def test_a_plain_signature_gets_the_schema_that_pydantic_would_give_without_importing_it():

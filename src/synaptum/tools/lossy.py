@@ -5,6 +5,7 @@ It reads `true` as 1, "NaN" as a number, and "20260131" as a moment in 1970.
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -13,7 +14,6 @@ from synaptum.tools.schema import Schema
 
 _MOMENTS = ("date", "date-time", "time")
 _DIGITS = re.compile(r"\s*[+-]?[\d.]+\s*")
-_NOT_FINITE = re.compile(r"\s*[+-]?(?:nan|inf|infinity)\s*", re.IGNORECASE)
 
 
 def lossy_conversions(value: Any, schema: Schema) -> list[tuple[tuple[Any, ...], str, Any]]:
@@ -60,9 +60,16 @@ def _misread(value: Any, options: list[Schema]) -> str | None:
         numeric = "integer" in types or "number" in types
         return "a number" if numeric and "boolean" not in types else None
     if isinstance(value, str) and "number" in types and "string" not in types:
-        return "a finite number" if _NOT_FINITE.fullmatch(value) else None
+        return "a finite number" if _is_not_finite(value) else None
     if all(option.get("format") in _MOMENTS for option in options) and _DIGITS.fullmatch(
         str(value)
     ):
         return f"a {options[0]['format']} in ISO 8601 form, with its separators"
     return None
+
+
+def _is_not_finite(text: str) -> bool:
+    try:
+        return not math.isfinite(float(text))
+    except ValueError:
+        return False

@@ -16,6 +16,7 @@ from synaptum.values.errors import ConfigurationError, ToolError
 from synaptum.values.requests import OutputFormat
 
 _THINKING = re.compile(r"\A\s*<think>.*?</think>", re.DOTALL)
+_FENCED = re.compile(r"```(?:json)?\n(.*)```", re.DOTALL)
 _OPENING = re.compile(r'\{\s*["}]')
 
 
@@ -32,7 +33,8 @@ class Output:
         except PydanticUserError as error:
             raise ConfigurationError(
                 f"output is {annotation!r}, which a model cannot write as JSON. Use a dataclass, "
-                "a pydantic model, or another type that pydantic validates."
+                "a pydantic model, or another type that pydantic validates. It said: "
+                + error.message.partition("\n")[0]
             ) from error
         name = "answer" if self._wrapped else legal_name(getattr(annotation, "__name__", "answer"))
         self.format = OutputFormat(name, self._validator.schema)
@@ -45,6 +47,8 @@ class Output:
     def parse(self, text: str) -> Any:
         """Return the answer's value, or raise `ToolError` with what the model should correct."""
         text = _THINKING.sub("", text).strip()
+        if fenced := _FENCED.fullmatch(text):
+            text = fenced[1].strip()
         found = list(dict.fromkeys(_objects(text)))
         if len(found) > 1:
             raise ToolError(f"it holds {len(found)} JSON objects, and there must be one")

@@ -136,6 +136,7 @@ def tool(
         require_number("timeout", timeout, least=0.001, whole=False)
 
     def decorate(function: Callable[..., Any], depth: int = 1) -> AnyTool:
+        function = function.function if isinstance(function, Tool) else function
         _check_function(function)
         called = legal_name(name or _name_of(function))
         signature = Signature(called, function, sys._getframe(depth).f_locals)
