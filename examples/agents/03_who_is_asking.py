@@ -24,7 +24,7 @@ class Customer:
 
 
 @tool(idempotent=True)
-def my_bookings(ctx: ToolContext) -> list[str]:
+def my_bookings(ctx: ToolContext[Customer]) -> list[str]:
     """The bookings of the customer that you are talking to."""
     return BOOKINGS[ctx.deps.id]
 

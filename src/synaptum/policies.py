@@ -30,6 +30,8 @@ def require_approval(
             a call must wait: `lambda call: call.tool == "pay" and call.arguments["euros"] > 100`.
         expires_in: After this long with no answer, the call is refused.
     """
+    if isinstance(risk, Proposal):
+        raise ConfigurationError("require_approval makes a rule: write policy=require_approval().")
     if not (isinstance(risk, Risk) or callable(risk)):
         raise ConfigurationError(
             f"require_approval takes a Risk or a function of the call, not {risk!r}."

@@ -1,5 +1,6 @@
 import sqlite3
 from contextlib import closing
+from importlib import metadata
 from pathlib import Path
 
 import pytest
@@ -142,3 +143,7 @@ async def test_a_damaged_run_hides_no_other_and_can_be_deleted(cli, db):
 @pytest.mark.parametrize("flags", ["--html --json", "--html --follow", "000000-model --follow"])
 async def test_flags_that_contradict_each_other(cli, db, flags):
     assert "Leave out" in (await cli("show", "r", *flags.split())).error()
+
+
+async def test_the_version(cli):
+    assert (await cli("--version")).out == f"synaptum {metadata.version('synaptum')}\n"

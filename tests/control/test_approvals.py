@@ -182,7 +182,11 @@ async def test_the_strictest_rule_stands_and_a_stop_runs_nothing_of_the_turn():
 
 @pytest.mark.parametrize(
     ("policy", "error"),
-    [(lambda call: False, ConfigurationError), (lambda call: 1 / 0, ArithmeticError)],
+    [
+        (lambda call: False, ConfigurationError),
+        (require_approval, ConfigurationError),
+        (lambda call: 1 / 0, ArithmeticError),
+    ],
 )
 async def test_a_broken_policy_allows_nothing(policy, error):
     bank = Bank()

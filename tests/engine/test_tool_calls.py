@@ -101,7 +101,7 @@ async def test_each_call_of_each_run_has_its_own_key():
     seen = []
 
     @tool
-    async def look(ctx: ToolContext) -> None:
+    async def look(ctx: ToolContext[list]) -> None:
         seen.append(ctx)
 
     for _ in range(2):

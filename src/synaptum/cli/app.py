@@ -8,7 +8,8 @@ import inspect
 import os
 import sys
 from collections.abc import Callable
-from typing import Any, NoReturn
+from importlib import metadata
+from typing import Annotated, Any, NoReturn
 
 import typer
 
@@ -50,9 +51,24 @@ def make_app() -> typer.Typer:
         # A pretty traceback may print local variables, and one of them is the store's setting.
         pretty_exceptions_enable=False,
     )
+    app.callback()(_options)
     for name, function in _COMMANDS.items():
         app.command(name)(_command(function))
     return app
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"synaptum {metadata.version('synaptum')}")
+        raise typer.Exit
+
+
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", help="Print the version.", callback=_print_version)
+    ] = False,
+) -> None:
+    """Typer reads the options that come before any command from this signature."""
 
 
 def _command(function: Callable[..., Any]) -> Callable[..., None]:

@@ -144,7 +144,8 @@ def _accept_changes(job: Job) -> list[Record]:
         raise ConfigurationError(
             f"Agent {agent.name!r} has changed since run {state.run_id!r} last ran "
             f"({'; '.join(changes)}). Resume it with the agent as it was, or go on with this one "
-            "by passing Session(..., accept_changes=True)."
+            "by passing Session(..., accept_changes=True). An upgrade of pydantic can reword a "
+            "schema too."
         )
     system = state.prefix.system if agent.instructions else agent.prefix.system
     record = prefix_record(state, prefix_for(state, agent, system)) or PrefixSet()

@@ -121,7 +121,8 @@ def _parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:
 
 
 def _is_context(annotation: Any) -> bool:
-    return annotation is ToolContext or ToolContext in typing.get_args(annotation)
+    options = (annotation, *typing.get_args(annotation))
+    return any((typing.get_origin(each) or each) is ToolContext for each in options)
 
 
 def _read_docstring(source: Any) -> tuple[str, dict[str, str]]:

@@ -154,7 +154,9 @@ def by_name(tools: Iterable[AnyTool]) -> dict[str, AnyTool]:
     for each in tools:
         if not isinstance(each, Tool):
             label = getattr(each, "__name__", None) or repr(each)
-            raise ConfigurationError(f"{label} is not a tool. Decorate it with @tool.")
+            raise ConfigurationError(
+                f"{label} is not a tool. Put @tool on a function; an agent goes in delegates."
+            )
         if found.setdefault(each.name, each) is not each:
             raise ConfigurationError(
                 f"Two tools are called {each.name!r}, and a model could not tell them apart. "
