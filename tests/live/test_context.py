@@ -20,10 +20,13 @@ async def figures_of(**settings):
 
 
 def counter(padding=""):
+    """Only the first result is padded: a weak model that sees a cut one tends to ask again."""
+    paddings = iter([padding])
+
     @tool(idempotent=True)
     async def count_lines(path: str) -> str:
         """Count the lines of a file."""
-        return f"{path}: 237 lines{padding}"
+        return f"{path}: 237 lines{next(paddings, '')}"
 
     return count_lines
 

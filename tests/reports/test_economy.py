@@ -144,3 +144,11 @@ async def test_what_if_foresees_what_the_engine_then_does(cap, compaction):
     assert guess.alternative.weighted == pytest.approx(billed, rel=0.1 if compaction else 0.01)
     assert what_if(real).actual.weighted == pytest.approx(billed, rel=0.02)
     assert "an estimate" in guess.report()
+
+
+async def test_a_breaks_size_comes_from_measured_counts_when_there_are_any():
+    clock = itertools.count()
+    figures = await report_of(
+        Usage(325, 1, 0), Usage(382, 1, 10), instructions=lambda: f"{next(clock)}"
+    )
+    assert [each.tokens for each in figures.cache_breaks] == [315]

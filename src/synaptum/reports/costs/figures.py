@@ -168,9 +168,7 @@ def _breaks(turns: Sequence[Turn], prices: Prices) -> Iterator[CacheBreak]:
         has_cache = has_cache or bool(_usage(last).cache_read)
         if found := _known_break(before, now):
             cause, change, kept = found
-            total = prefix_chars(now.prefix) + now.chars
-            per_char = (_usage(turn).input or total / CHARS_PER_TOKEN) / max(total, 1)
-            lost = round(max(total - _new_chars(now) - kept, 0) * per_char)
+            lost = _paid_again(last, turn, kept)
         elif has_cache and (lost := _missed(_usage(last), _usage(turn))):
             cause, change = "history", wording.unexplained_break()
         else:
@@ -194,6 +192,16 @@ def _known_break(before: Attempt, now: Attempt) -> tuple[Cause, str, int] | None
     if now.is_edited:
         return "compaction", wording.compaction_break(), prefix_chars(now.prefix) + now.intact
     return None
+
+
+def _paid_again(last: Turn, turn: Turn, kept: int) -> int:
+    """Measured counts come first: servers differ in how they order a request."""
+    now, usage = turn.attempts[-1], _usage(turn)
+    total = prefix_chars(now.prefix) + now.chars
+    per_char = (usage.input or total / CHARS_PER_TOKEN) / max(total, 1)
+    resent = (None if now.is_edited else _usage(last).input) or (total - _new_chars(now)) * per_char
+    cached = kept * per_char if usage.cache_read is None else usage.cache_read
+    return max(round(resent - cached), 0)
 
 
 def _new_chars(attempt: Attempt) -> int:
