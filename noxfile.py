@@ -25,6 +25,7 @@ def install(session: nox.Session, *groups: str) -> None:
         # Examples write no bytecode, so each would compile its imports again.
         env={"UV_COMPILE_BYTECODE": "1"},
     )
+    session.run("python", "-m", "compileall", "-q", "src", log=False)
 
 
 @nox.session
@@ -48,7 +49,7 @@ def serve(session: nox.Session) -> None:
 def tests(session: nox.Session) -> None:
     """Run the tests, which need no model. Arguments after `--` go to pytest."""
     install(session, "test")
-    session.run("pytest", *(session.posargs or ["-n", "auto"]))
+    session.run("pytest", *(session.posargs or ["-n", "auto", "--dist", "worksteal"]))
 
 
 @nox.session

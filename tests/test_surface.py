@@ -12,7 +12,7 @@ from dataclasses import is_dataclass
 import pytest
 import typer.main
 
-from sitegen.reference import PUBLIC
+from sitegen.public import PUBLIC
 from synaptum import integrations
 from synaptum.cli.app import make_app
 

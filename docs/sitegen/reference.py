@@ -14,6 +14,7 @@ import griffe
 from mkdocs.exceptions import PluginError
 
 from sitegen import files
+from sitegen.public import PUBLIC
 from sitegen.signatures import ancestry, complete
 from sitegen.usage import dotted_names
 from sitegen.words import WORDS
@@ -25,18 +26,6 @@ from synaptum.literate.site import Addition, Published
 from synaptum.literate.text import first_sentence, inline
 
 # Each module of synaptum.integrations is public too.
-PUBLIC = (
-    "synaptum",
-    "synaptum.control",
-    "synaptum.policies",
-    "synaptum.providers",
-    "synaptum.testing",
-    "synaptum.context",
-    "synaptum.stores",
-    "synaptum.literate",
-    "synaptum.literate.site",
-    "synaptum.literate.drift",
-)
 _INDEX = "reference/index.md"
 _GROUPS = ("Classes", "Functions", "Types and constants", "Errors")
 _FOLD_AFTER = 6

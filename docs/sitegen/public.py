@@ -1,0 +1,14 @@
+"""The modules whose `__all__` is public. Those in `synaptum.integrations` are too."""
+
+PUBLIC = (
+    "synaptum",
+    "synaptum.control",
+    "synaptum.policies",
+    "synaptum.providers",
+    "synaptum.testing",
+    "synaptum.context",
+    "synaptum.stores",
+    "synaptum.literate",
+    "synaptum.literate.site",
+    "synaptum.literate.drift",
+)
