@@ -25,7 +25,6 @@ from synaptum.literate.run import Run
 from synaptum.literate.site import Addition, Published
 from synaptum.literate.text import first_sentence, inline
 
-# Each module of synaptum.integrations is public too.
 _INDEX = "reference/index.md"
 _GROUPS = ("Classes", "Functions", "Types and constants", "Errors")
 _FOLD_AFTER = 6

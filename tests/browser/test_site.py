@@ -6,7 +6,7 @@ from urllib.parse import unquote, urldefrag
 
 from playwright.async_api import expect
 
-from sitegen.reference import PUBLIC
+from sitegen.public import PUBLIC
 
 PHONE = {"width": 360, "height": 740}
 SURVEY = """() => ({
