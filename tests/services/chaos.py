@@ -51,7 +51,7 @@ class Chaos:
         self.ids = [f"invoice-{number}" for number in range(plan.runs)]
         self.store = PostgresCheckpointer(postgres.dsn(), lease=plan.lease or 10)
         self.fleet, self.workers = Fleet(self.store), []
-        self.finished = self.kills = 0
+        self.finished = self.kills = self.false_starts = 0
         for index, number in enumerate(spread(plan.inside, plan.runs)):
             world.plant("kill", self.ids[number], ("paying", "paid")[index % 2])
 
@@ -104,10 +104,18 @@ class Chaos:
         while self.finished < self.plan.runs:
             for index, worker in enumerate(self.workers):
                 if worker.poll() is not None:
-                    assert worker.returncode == -9, (self.world.folder / "workers.log").read_text()
-                    self.kills += 1
+                    self.account_for(worker)
                     self.workers[index] = self.new_worker()
             await asyncio.sleep(0.1)
+
+    def account_for(self, dead):
+        """Unless it was killed, it must have been started while the database was down."""
+        if dead.returncode == -9:
+            self.kills += 1
+            return
+        self.false_starts += 1
+        log = (self.world.folder / "workers.log").read_text()
+        assert self.false_starts <= log.count("Error: The store postgresql://"), log
 
     async def kill(self):
         rng = random.Random(0)
