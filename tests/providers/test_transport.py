@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import os
+import socket
 import ssl
 import subprocess
 import sys
@@ -18,7 +19,7 @@ from synaptum.providers.http import connections, endpoint
 from synaptum.values.deltas import TextDelta
 from synaptum.values.errors import ConfigurationError, ProviderError
 from tests.providers.axonium_gateway import Gateway
-from tests.providers.server import Answer, body, sse, stream
+from tests.providers.server import Answer, Server, body, sse, stream
 from tests.providers.wire import (
     CTX,
     DONE,
@@ -215,3 +216,25 @@ def test_the_environments_proxy_is_chosen_except_for_loopback(monkeypatch, host,
     monkeypatch.setenv("HTTPS_PROXY", "127.0.0.1:3128")
     monkeypatch.setenv("NO_PROXY", "b.example")
     assert connections.proxy_for(connections.Origin("https", host, None, None)) == proxy
+
+
+async def test_a_call_goes_through_the_environments_proxy(server, monkeypatch):
+    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("HTTP_PROXY", server.root.replace("//", "//office:secret@"))
+    monkeypatch.setattr(connections, "_is_loopback", lambda host: False)
+    server.will(says("chat"))
+    with Server() as beyond:
+        reply = await providers.OpenAIChat(base_url=beyond.url).complete(request(), CTX)
+    (seen,) = server.received
+    assert (reply.message.text, seen.path) == ("ok", f"{beyond.url}/chat/completions")
+    assert seen.headers["proxy-authorization"].startswith("Basic ") and not beyond.received
+
+
+async def test_a_connection_that_is_never_completed_times_out_and_may_be_retried():
+    with socket.create_server(("127.0.0.1", 0)) as silent:  # It never answers the TLS greeting.
+        url = f"https://127.0.0.1:{silent.getsockname()[1]}/v1"
+        provider = providers.OpenAIChat(base_url=url, connect_timeout=0.05)
+        with pytest.raises(ProviderError, match=r"no answer in 0\.05 s") as raised:
+            await provider.complete(request(), CTX)
+    assert raised.value.retryable
