@@ -1,8 +1,10 @@
 import asyncio
+import threading
 from datetime import timedelta
+from typing import Any
 
 import pytest
-from pydantic import Field
+from pydantic import BaseModel, Field
 
 from synaptum import (
     Agent,
@@ -226,3 +228,43 @@ async def test_an_approval_shows_a_default_that_a_pydantic_field_gives():
     agent = Agent("a", tools=[pay], policy=require_approval())
     _, (asked,) = await suspended(agent, Session("r", FakeGateway(calls("pay", to="ana"))))
     assert asked.arguments == {"to": "ana", "euros": 500}
+
+
+async def test_an_approval_shows_and_binds_the_defaults_inside_an_argument(store):
+    paid = []
+
+    def agent(default):
+        class Transfer(BaseModel):
+            amount: int
+            currency: str = default
+
+        @tool(risk=Risk.DESTRUCTIVE)
+        def pay(transfers: list[Transfer]) -> None:
+            paid.extend(each.currency for each in transfers)
+
+        return Agent("a", tools=[pay], policy=require_approval())
+
+    call = calls("pay", transfers=[{"amount": 5}, {"amount": 6, "currency": "GBP"}])
+    for run_id, deployed in [("same", "EUR"), ("changed", "USD")]:
+        session = Session(run_id, FakeGateway(call, "done"), store, accept_changes=True)
+        _, (asked,) = await suspended(agent("EUR"), session)
+        assert [each["currency"] for each in asked.arguments["transfers"]] == ["EUR", "GBP"]
+        await approve(store, run_id, asked.step_id, by="finance")
+        (result,) = results(await steps_of(agent(deployed).run(session=session)))
+    assert paid == ["EUR", "GBP"] and "does not cover it" in result.text
+
+
+async def test_a_rule_that_edits_its_arguments_changes_nothing(store):
+    @tool(risk=Risk.DESTRUCTIVE)
+    def pay(amounts: list[int], lock: Any = threading.Lock()) -> int:  # noqa: B008
+        return sum(amounts)
+
+    def careless(call):
+        call.arguments["amounts"].pop()
+
+    large = require_approval(lambda call: sum(call.arguments["amounts"]) > 100)
+    agent = Agent("a", tools=[pay], policy=[careless, large])
+    session = Session("r", FakeGateway(calls("pay", amounts=[1, 500]), "done"), store)
+    _, (asked,) = await suspended(agent, session)
+    await approve(store, "r", asked.step_id, by="finance")
+    assert results(await steps_of(agent.run(session=session)))[0].text == "501"

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import copy
+import dataclasses
 import difflib
 import hashlib
 import inspect
@@ -21,6 +23,7 @@ from synaptum.journal.records import (
 )
 from synaptum.journal.state import Call
 from synaptum.journal.views import PROCESS_STOPPED
+from synaptum.tools.defaults import defaults_of
 from synaptum.tools.tool import AnyTool
 from synaptum.values.errors import ConfigurationError, LimitExceeded, ToolError
 from synaptum.values.text import preview
@@ -124,12 +127,14 @@ async def _verdict(
         agent=job.agent.name,
         tool=tool.name,
         risk=tool.risk,
-        arguments=dict(values),
+        arguments=values,
         deps=job.shared.deps,
     )
     verdicts: list[Deny | Ask] = []
     for holder, rule in job.rules:
-        answer, run_id = rule(proposal), holder.state.run_id
+        # A rule that edits its arguments must change neither what runs nor what the next one sees.
+        own = {name: _copied(value) for name, value in values.items()}
+        answer, run_id = rule(dataclasses.replace(proposal, arguments=own)), holder.state.run_id
         verdict = await answer if inspect.isawaitable(answer) else answer
         if isinstance(verdict, Stop):
             why = f"A policy ended run {run_id!r} before {tool.name} ran: {verdict.reason}"
@@ -142,6 +147,13 @@ async def _verdict(
                 "Return None to allow a call, or Deny(reason), Ask(reason) or Stop(reason)."
             )
     return _strictest(verdicts)
+
+
+def _copied(value: Any) -> Any:
+    try:
+        return copy.deepcopy(value)
+    except Exception:  # Such as a client that is a parameter's default.
+        return value
 
 
 def _strictest(verdicts: list[Deny | Ask]) -> Deny | Ask | None:
@@ -161,8 +173,7 @@ def _request(call: Call, tool: AnyTool, ask: Ask) -> ApprovalRequested:
 
 
 def _defaults(call: Call, tool: AnyTool) -> dict[str, Any]:
-    given = call.call.arguments
-    return {name: value for name, value in tool._parameters.defaults.items() if name not in given}
+    return defaults_of(call.call.arguments, tool.parameters)
 
 
 def _digest(call: Call, defaults: dict[str, Any]) -> str:

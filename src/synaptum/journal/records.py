@@ -88,7 +88,10 @@ class Corrected(Record, frozen=True, tag="corrected"):
 
 
 class ApprovalRequested(Record, frozen=True, tag="approval_requested"):
-    """`defaults` are the arguments that the model left out; `digest` covers the whole call."""
+    """`defaults` are laid over the model's arguments, and have what it left out, at any depth.
+
+    `digest` covers the whole call.
+    """
 
     step: int
     digest: str

@@ -10,7 +10,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from synaptum.tools.schema import Schema
+from synaptum.tools.schema import Schema, options_of, schema_at
 
 _MOMENTS = ("date", "date-time", "time")
 _DIGITS = re.compile(r"\s*[+-]?[\d.]+\s*")
@@ -18,40 +18,21 @@ _DIGITS = re.compile(r"\s*[+-]?[\d.]+\s*")
 
 def lossy_conversions(value: Any, schema: Schema) -> list[tuple[tuple[Any, ...], str, Any]]:
     """Where each one is, what belongs there, and the value that was found."""
-    return list(_walk(value, [schema], schema.get("$defs", {}), ()))
+    return list(_walk(value, [schema], schema, ()))
 
 
 def _walk(
-    value: Any, schemas: list[Any], definitions: Schema, path: tuple[Any, ...]
+    value: Any, schemas: list[Any], root: Schema, path: tuple[Any, ...]
 ) -> Iterator[tuple[tuple[Any, ...], str, Any]]:
-    options = [option for schema in schemas for option in _options(schema, definitions)]
+    options = [option for schema in schemas for option in options_of(schema, root)]
     if not options or any("type" not in option for option in options):
         return  # Anything goes here.
     if isinstance(value, (dict, list)):
         for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-            inner = [found for option in options if (found := _inner(option, key)) is not None]
-            yield from _walk(item, inner, definitions, (*path, key))
+            inner = [found for option in options if (found := schema_at(option, key)) is not None]
+            yield from _walk(item, inner, root, (*path, key))
     elif wanted := _misread(value, options):
         yield path, wanted, value
-
-
-def _options(schema: Any, definitions: Schema) -> Iterator[Schema]:
-    if not isinstance(schema, dict):
-        yield {}
-    elif "$ref" in schema:
-        yield from _options(definitions.get(schema["$ref"].rpartition("/")[2]), definitions)
-    elif choices := schema.get("anyOf") or schema.get("oneOf"):
-        for choice in choices:
-            yield from _options(choice, definitions)
-    elif schema.get("type") != "null":
-        yield schema
-
-
-def _inner(option: Schema, key: str | int) -> Any:
-    if isinstance(key, str):
-        return option.get("properties", {}).get(key, option.get("additionalProperties") or None)
-    fixed = option.get("prefixItems", ())
-    return fixed[key] if key < len(fixed) else option.get("items")
 
 
 def _misread(value: Any, options: list[Schema]) -> str | None:

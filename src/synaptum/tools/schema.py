@@ -1,7 +1,8 @@
-"""Turning pydantic's JSON Schema into one that every model server takes."""
+"""JSON Schemas: making pydantic's into one that every model server takes, and looking into one."""
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any
 
 Schema = dict[str, Any]
@@ -53,3 +54,28 @@ def welcomes_unknown_fields(node: Any) -> bool:
     if "properties" in node and node.get("additionalProperties"):
         return True
     return any(map(welcomes_unknown_fields, node.values()))
+
+
+def options_of(schema: Any, root: Schema, inside: tuple[str, ...] = ()) -> Iterator[Schema]:
+    """What a value other than `null` may be. An MCP server's schema can have any shape."""
+    if not isinstance(schema, dict):
+        yield {}
+    elif isinstance(pointer := schema.get("$ref"), str):
+        target: Any = None if pointer in inside else root
+        for name in pointer.split("/")[1:]:
+            target = target.get(name) if isinstance(target, dict) else None
+        yield from options_of(target if pointer[:1] == "#" else None, root, (*inside, pointer))
+    elif isinstance(choices := schema.get("anyOf") or schema.get("oneOf"), list):
+        for choice in choices:
+            yield from options_of(choice, root, inside)
+    elif schema.get("type") != "null":
+        yield schema
+
+
+def schema_at(option: Schema, key: str | int) -> Any:
+    """The schema of an object's field or of an array's item, or `None` if it has none."""
+    if isinstance(key, str):
+        fields, others = option.get("properties"), option.get("additionalProperties") or None
+        return fields.get(key, others) if isinstance(fields, dict) else others
+    fixed = option.get("prefixItems")
+    return fixed[key] if isinstance(fixed, list) and key < len(fixed) else option.get("items")

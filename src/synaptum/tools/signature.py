@@ -51,12 +51,8 @@ class Signature:
         self._checker = Checker(name, fields)
         self.schema: dict[str, Any] = self._checker.schema | {"additionalProperties": False}
         self.schema.pop("description", None)
-        self.defaults = _as_json(self._defaults)
-        for key, schema in self.schema["properties"].items():
-            if key in self.defaults:
-                schema.setdefault("default", self.defaults[key])
-            elif "default" in schema:  # A pydantic `Field` gave it.
-                self.defaults[key] = schema["default"]
+        for key, default in _as_json(self._defaults).items():
+            self.schema["properties"][key].setdefault("default", default)
 
     def bind(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
         """The values that the function would get. Raises `ToolError` for the model to read."""

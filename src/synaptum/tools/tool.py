@@ -29,8 +29,6 @@ R = TypeVar("R")
 class Parameters(Protocol):
     """How a model's JSON becomes a function's arguments."""
 
-    defaults: dict[str, Any]
-
     def bind(self, arguments: Mapping[str, Any]) -> dict[str, Any]: ...
 
     def arrange(

@@ -30,7 +30,7 @@ class Proposal:
 
     Attributes:
         agent: The name of the agent that wants to make the call.
-        arguments: The values that the tool would get: of the declared types, with its defaults.
+        arguments: A copy of what the tool would get: of the declared types, with its defaults.
         deps: The session's `deps`.
     """
 
