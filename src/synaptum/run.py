@@ -60,8 +60,9 @@ class Run(Coroutine[Any, Any, FinalStep[OutputT]], Generic[OutputT, EventT]):
         await self.aclose()
 
     async def _finish(self) -> FinalStep[OutputT]:
-        async for _ in self:
-            pass
+        async for event in self._events:
+            if isinstance(event, FinalStep):
+                self._final = event
         if self._final is None:
             raise ConfigurationError(
                 "This run was closed, or raised an error, before its answer. "

@@ -99,6 +99,8 @@ class Job:
             This is not journaled, so a resumed run asks its current policy again.
         shown: The step numbers of the approval requests that have been yielded.
         following_up: Whether a new task is to start once the current one is wound up.
+        failures: How many times in a row the model that is being tried has failed.
+        fallback: That model's name, if it is the gateway's fallback.
         rules: The ancestors' and then the agent's own, each with the job that it belongs to.
         budgets: Likewise.
     """
@@ -113,6 +115,8 @@ class Job:
     cleared: dict[int, dict[str, Any]] = field(default_factory=dict)
     shown: set[int] = field(default_factory=set)
     following_up: bool = False
+    failures: int = 0
+    fallback: str | None = None
     has_asked: bool = False
     has_loaded_children: bool = False
     rules: list[tuple[Job, Rule]] = field(init=False)

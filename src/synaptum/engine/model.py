@@ -1,27 +1,24 @@
-"""Performing a model step: its attempts, their retries and the fallback."""
+"""Asking the model: the intent, the call, and its answer or failure."""
 
 from __future__ import annotations
 
-import asyncio
 import logging
-import random
 from collections.abc import AsyncGenerator
 
 import msgspec
 
-from synaptum.context.edits import Summary
 from synaptum.engine.closing import closing
 from synaptum.engine.fitting import after_overflow, fit
 from synaptum.engine.job import Event, Job
 from synaptum.engine.limits import check_limits
 from synaptum.engine.opening import prefix_for, prefix_record
 from synaptum.engine.replies import answered
+from synaptum.engine.retrying import wait_to_retry
 from synaptum.journal import views
 from synaptum.journal.records import ModelFailed, ModelStarted, Record
 from synaptum.journal.state import Call, Turn
 from synaptum.values.deltas import Delta, Discard
 from synaptum.values.errors import ConfigurationError, ContextOverflow, ProviderError
-from synaptum.values.limits import Limits
 from synaptum.values.requests import ModelContext, Request, Response
 from synaptum.values.text import describe_error
 
@@ -29,46 +26,11 @@ _log = logging.getLogger("synaptum")
 
 
 async def ask_model(job: Job, _: list[Call]) -> AsyncGenerator[Event]:
+    """One attempt. If it fails and may be retried, `decide` comes back here."""
+    state, fallback = job.state, job.fallback
     await check_limits(job)
     prefix = await _prefix(job)
     summary = await fit(job, prefix)
-    failures, fallback = 0, None
-    while True:
-        try:
-            async with closing(_attempt(job, prefix, summary, fallback)) as events:
-                async for event in events:
-                    yield event
-            return
-        except ProviderError as error:
-            wait = _wait_before_retry(error, failures, job.agent.limits)
-            failures += 1
-            if wait is None:
-                spare = getattr(job.gateway, "fallback", None)
-                has_spare = spare and isinstance(spare, str) and not fallback
-                if not has_spare or not (error.retryable or _is_outage(error)):
-                    raise
-                failures, fallback, wait = 0, spare, 0
-        await asyncio.sleep(wait)
-
-
-async def _prefix(job: Job) -> Request:
-    state, agent, turn = job.state, job.agent, job.state.task.turn
-    if agent.instructions is None:
-        # Once it is journaled, the run's own copy serves, and compares with itself at no cost.
-        if state.prefix is None or not job.has_asked:
-            return prefix_for(state, agent, agent.prefix.system)
-        return state.prefix
-    if turn and turn.response is None and state.task.failure is None and state.prefix:
-        # The same request has the same key, so a provider that honours keys does not bill twice.
-        return prefix_for(state, agent, state.prefix.system)
-    return prefix_for(state, agent, await agent.instructions(job.shared.deps))
-
-
-async def _attempt(
-    job: Job, prefix: Request, summary: Summary | None, fallback: str | None
-) -> AsyncGenerator[Event]:
-    """One call to the model. A failure is recorded and yielded, and then raised."""
-    state = job.state
     started = ModelStarted(state.number_for(summary), fallback, summary)
     planned = Turn(started.step, summary)
     yield views.model_step(state.run_id, planned, state.attempt(prefix, started))
@@ -76,7 +38,7 @@ async def _attempt(
     if not await job.owner.intend(*([change, started] if change else [started])):
         return
     turn, job.has_asked = state.task.turn or planned, True
-    request, ctx = turn.attempts[-1].request(), _context(job, turn, fallback)
+    request, ctx = turn.attempts[-1].request(), _context(job, turn)
     streamed, response = False, None
     try:
         if job.shared.streaming and summary is None:
@@ -99,14 +61,28 @@ async def _attempt(
         if streamed:
             yield Discard(run_id=ctx.run_id, step_id=ctx.step_id)
         yield views.model_step(state.run_id, turn, turn.attempts[-1])
-        if shrinking:
-            return
-        raise
+        if not shrinking and not await wait_to_retry(job, error):
+            raise
+        return
     _warn_if_truncated(job, turn, record.response)
     await job.owner.write(record)
+    job.failures, job.fallback = 0, None
 
 
-def _context(job: Job, turn: Turn, fallback: str | None) -> ModelContext:
+async def _prefix(job: Job) -> Request:
+    state, agent, turn = job.state, job.agent, job.state.task.turn
+    if agent.instructions is None:
+        # Once it is journaled, the run's own copy serves, and compares with itself at no cost.
+        if state.prefix is None or not job.has_asked:
+            return prefix_for(state, agent, agent.prefix.system)
+        return state.prefix
+    if turn and turn.response is None and state.task.failure is None and state.prefix:
+        # The same request has the same key, so a provider that honours keys does not bill twice.
+        return prefix_for(state, agent, state.prefix.system)
+    return prefix_for(state, agent, await agent.instructions(job.shared.deps))
+
+
+def _context(job: Job, turn: Turn) -> ModelContext:
     state = job.state
     return ModelContext(
         run_id=state.run_id,
@@ -115,7 +91,7 @@ def _context(job: Job, turn: Turn, fallback: str | None) -> ModelContext:
         position=state.outcomes,
         overflows=state.all_overflows,
         idempotency_key=state.key(turn.id),
-        fallback=fallback is not None,
+        fallback=job.fallback is not None,
         summary=turn.summary is not None,
     )
 
@@ -142,16 +118,3 @@ def _warn_if_truncated(job: Job, turn: Turn, response: Response) -> None:
                 "may be dropping what does not fit: set Compaction(window=...), or enlarge it.",
                 *(turn.id, tokens, count),
             )
-
-
-def _wait_before_retry(error: ProviderError, failures: int, limits: Limits) -> float | None:
-    allowed = limits.max_retries if error.max_retries is None else error.max_retries
-    if not error.retryable or failures >= min(allowed, limits.max_retries):
-        return None
-    backoff = 0.5 * 2.0 ** min(failures, 16) * random.uniform(0.5, 1.5)
-    return min(backoff if error.retry_after is None else error.retry_after, limits.max_retry_wait)
-
-
-def _is_outage(error: ProviderError) -> bool:
-    """A spent quota or an unloaded model will not pass, but another model may still answer."""
-    return error.status is not None and (error.status in (402, 429) or error.status >= 500)

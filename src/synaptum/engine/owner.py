@@ -110,7 +110,7 @@ class Owner:
         self._baton.release()
 
     def unpark(self) -> None:
-        if not self._baton.acquire(blocking=False):
+        if not self._baton.acquire(False):
             raise claim_lost(self.claim.run_id)
 
     async def leave(self) -> None:

@@ -64,7 +64,7 @@ class Turn(msgspec.Struct, eq=False):
     id: str = ""
 
     def __post_init__(self) -> None:
-        self.id = f"{self.number:06d}-model"
+        self.id = str(self.number).zfill(6) + "-model"
 
 
 class Call(msgspec.Struct, eq=False):
@@ -92,7 +92,7 @@ class Call(msgspec.Struct, eq=False):
 
     def __post_init__(self) -> None:
         self.is_delegation = self.kind == "child" or self.kind == "remote"
-        self.id = f"{self.number:06d}-{'delegate' if self.is_delegation else 'tool'}"
+        self.id = str(self.number).zfill(6) + ("-delegate" if self.is_delegation else "-tool")
 
     @property
     def is_under_way(self) -> bool:

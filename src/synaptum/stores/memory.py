@@ -56,19 +56,20 @@ class MemoryCheckpointer(Checkpointer):
             return Claim(run_id, run.epoch, len(run.entries))
 
     async def append(self, claim: Claim, batch: Batch) -> Sequence[bytes]:
+        position, entries, status, takes, guarded = batch
         with self._lock:
             run = self._claimed(claim)
-            if len(run.entries) != batch.position or not run.owned:
+            if len(run.entries) != position or not run.owned:
                 checksum = run.entries[-1].checksum if run.entries else 0
                 if is_repeat(batch, len(run.entries), checksum, run.status):
                     return ()
                 raise claim_lost(claim.run_id)
-            if batch.guarded and len(run.unread) > batch.takes:
-                return list(run.unread)
-            run.entries += batch.entries
-            del run.unread[: batch.takes]
-            run.status, run.updated_at = batch.status, time.time()
-            run.owned = batch.status is Status.RUNNING
+            if run.unread:
+                if guarded and len(run.unread) > takes:
+                    return list(run.unread)
+                del run.unread[:takes]
+            run.entries += entries
+            run.status, run.updated_at, run.owned = status, time.time(), status is Status.RUNNING
             return ()
 
     async def release(self, claim: Claim) -> None:
