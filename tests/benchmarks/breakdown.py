@@ -1,11 +1,15 @@
 """Where the CPU of one of Synaptum's turns goes."""
 
+import asyncio
 import cProfile
 import pstats
+import queue
 import sqlite3
+import threading
 import time
 from collections import Counter
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 import synaptum
@@ -14,11 +18,12 @@ from tests.benchmarks.meters import Stopwatch
 from tests.benchmarks.workload import ANSWER, Work, check, page
 
 RUNS, TURNS, WRITES_PER_TURN = 10, 100, 4
+COMMITS = RUNS * TURNS * WRITES_PER_TURN
 _PARTS = ("engine", "journal", "context", "tools", "stores")
 
 
 async def break_down(file):
-    return await _by_package() | await _by_thread(file) | _bare_commits(f"{file}-bare")
+    return await _by_package() | await _by_thread(file) | await _bare_commits(f"{file}-bare")
 
 
 async def _repeat(run, name):
@@ -49,14 +54,33 @@ async def _by_thread(file):
         return {"loop_us": _per_turn(loop), "writer_us": _per_turn(watch.cpu() - loop)}
 
 
-def _bare_commits(file):
-    """As many synced commits, of one row each, with no index, no check and no second thread."""
-    with closing(sqlite3.connect(file, isolation_level=None)) as db:
+async def _bare_commits(file):
+    """As many synced commits, of one row each, with no index and no check."""
+    with closing(sqlite3.connect(file, isolation_level=None, check_same_thread=False)) as db:
         db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; CREATE TABLE t (x)")
-        row, watch = [page(0)[:400]], Stopwatch()
-        for _ in range(RUNS * TURNS * WRITES_PER_TURN):
-            db.execute("INSERT INTO t VALUES (?)", row)
-        return {"bare_us": _per_turn(watch.cpu())}
+        commit = partial(db.execute, "INSERT INTO t VALUES (?)", [page(0)[:400]])
+        watch = Stopwatch()
+        for _ in range(COMMITS):
+            commit()
+        return {"bare_us": _per_turn(watch.cpu()), "threaded_us": await _on_a_thread(commit)}
+
+
+async def _on_a_thread(commit):
+    """The least that keeps a commit off the loop: an executor would cost more."""
+    loop, waiting = asyncio.get_running_loop(), queue.SimpleQueue()
+
+    def write():
+        for _ in range(COMMITS):
+            done = waiting.get()
+            commit()
+            loop.call_soon_threadsafe(done.set_result, None)
+
+    threading.Thread(target=write, daemon=True).start()
+    watch = Stopwatch()
+    for _ in range(COMMITS):
+        waiting.put(done := loop.create_future())
+        await done
+    return _per_turn(watch.cpu())
 
 
 def _per_turn(seconds):

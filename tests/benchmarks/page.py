@@ -54,7 +54,8 @@ _PROFILE = """\
 | --- | --- |
 | The loop's thread: the turn itself, and going to sleep and waking four times | {loop_us} µs |
 | The writer's thread: four transactions, each synced | {writer_us} µs |
-| *Four synced commits of one row, with no runtime and no thread* | {bare_us} µs |"""
+| *Four synced commits of one row, with no runtime and no thread* | {bare_us} µs |
+| *The same commits, each handed to a thread and awaited* | {threaded_us} µs |"""
 
 
 def files(results):
