@@ -1,6 +1,6 @@
 """Time the site's build: fresh, cached, MkDocs alone, and with ten times the examples.
 
-    uv run --extra site --group docs python tests/benchmarks/site_build.py
+    nox -s bench -- site_build
 
 It works on a copy of the project. "MkDocs alone" builds the very same pages and assets, saved as
 files, with every plugin but the generator, so mkdocstrings still renders the reference. The fresh
