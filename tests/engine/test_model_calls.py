@@ -72,6 +72,12 @@ async def test_waits_grow_and_retry_after_has_a_ceiling(monkeypatch):
     assert 0.25 <= waits[0] <= 0.75 and waits[1:3] == [7, 30] and 2 <= waits[3] <= 6
 
 
+async def test_each_turn_has_its_own_retries():
+    gateway = FakeGateway(BUSY, calls("x"), BUSY, says("done"))
+    agent = Agent("a", limits=Limits(max_retries=1))
+    assert (await agent.run("go", session=Session("r", gateway))).output == "done"
+
+
 async def test_the_fallback_answers_one_turn_and_the_journal_says_so(store):
     class Provider:
         def __init__(self, model, *replies):
