@@ -9,6 +9,7 @@ import pytest
 from synaptum import (
     Agent,
     BadAnswer,
+    ContextOverflow,
     Discard,
     Finish,
     Limits,
@@ -23,6 +24,7 @@ from synaptum import (
     TextDelta,
     ToolCall,
     ToolCallDelta,
+    tool,
 )
 from synaptum.testing import FakeGateway, calls, says, together
 from tests.support import Bank, Died, Spy, outline, requests_of, results, steps_of
@@ -78,22 +80,43 @@ async def test_each_turn_has_its_own_retries():
     assert (await agent.run("go", session=Session("r", gateway))).output == "done"
 
 
+class Provider:
+    def __init__(self, model, *replies):
+        self.model, self.replies = model, iter(replies)
+
+    async def complete(self, request, ctx):
+        assert request.model == self.model
+        if isinstance(reply := next(self.replies), Exception):
+            raise reply
+        return reply
+
+
 async def test_the_fallback_answers_one_turn_and_the_journal_says_so(store):
-    class Provider:
-        def __init__(self, model, *replies):
-            self.model, self.replies = model, iter(replies)
-
-        async def complete(self, request, ctx):
-            assert request.model == self.model
-            if isinstance(reply := next(self.replies), Exception):
-                raise reply
-            return reply
-
     gateway = LocalGateway(
         Provider("big", BUSY, BUSY, says("done")), fallback=Provider("small", calls("x"))
     )
     await Agent("a", limits=Limits(max_retries=1)).run("go", session=Session("r", gateway, store))
     assert [r.model for r in requests_of(await store.load("r"))] == ["big", "big", "small", "big"]
+
+
+async def test_a_request_shortened_for_the_fallback_goes_to_the_fallback():
+    @tool
+    def read() -> str:
+        return "x" * 9000
+
+    gateway = LocalGateway(
+        Provider("big", calls("read"), calls("read"), BUSY, says("from big")),
+        fallback=Provider("small", ContextOverflow("too long"), says("from small")),
+    )
+    agent = Agent("a", tools=[read], limits=Limits(max_retries=0))
+    assert (await agent.run("go", session=Session("r", gateway))).output == "from small"
+
+
+async def test_a_retry_takes_no_step_and_keeps_its_instructions(store):
+    clock = itertools.count()
+    agent = Agent("a", instructions=lambda: f"It is {next(clock)}", limits=Limits(max_steps=1))
+    await agent.run("go", session=Session("r", FakeGateway(BUSY, "done"), store))
+    assert [r.system for r in requests_of(await store.load("r"))] == ["It is 0", "It is 0"]
 
 
 async def test_a_call_lost_in_a_crash_is_sent_again_as_it_was(store):
