@@ -31,7 +31,8 @@ def test_another_project_gets_pages_an_index_and_navigation(kitchen, caplog):
     page = built(kitchen, "examples/baking/01_scaling")
     assert "flour: 750 g" in page
     assert "one other example" in page
-    assert 'href="../01_scaling.py"' in page
+    assert '<a href="../01_scaling.py" download>examples/baking/01_scaling.py</a>' in page
+    assert page.count("Download ") == 1
     assert 'href="../../drinks/01_scaling/"' in page
     assert not re.search("agent|synaptum|model", page, re.IGNORECASE)
     assert "100% →" in built(kitchen, "examples/drinks/01_scaling")

@@ -40,6 +40,10 @@ class Addition:
     observer: Path | None = None
 
 
+class Replacement(Addition):
+    """An addition that the site shows in place of the part named by `after`, heading included."""
+
+
 def to_markdown(file: str | os.PathLike[str], examples: str | os.PathLike[str]) -> str:
     """Run the example in `file`, which is somewhere in the folder `examples`, and return its page.
 
@@ -59,8 +63,10 @@ def render(
 ) -> str:
     blocks = []
     for name, part in parts(catalogue, example, result.output).items():
-        blocks += part
-        blocks += [added.render(example, result) for added in additions if added.after == name]
+        here = [added for added in additions if added.after == name]
+        instead = [added for added in here if isinstance(added, Replacement)]
+        blocks += [added.render(example, result) for added in instead] or part
+        blocks += [added.render(example, result) for added in here if added not in instead]
     return document(blocks)
 
 

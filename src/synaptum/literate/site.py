@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Sequence
+from html import escape
 from pathlib import Path
 from typing import NamedTuple
 
 try:
     import click
     from mkdocs.exceptions import PluginError
+    from mkdocs.structure.files import File
     from mkdocs_gen_files.editor import FilesEditor
 except ModuleNotFoundError as error:
     error.add_note("Publishing needs MkDocs and its plugins: install Synaptum's `site` extra.")
@@ -19,12 +21,12 @@ from synaptum.literate.cache import Cache
 from synaptum.literate.catalogue import Catalogue
 from synaptum.literate.contents import INDEX, index, navigation
 from synaptum.literate.errors import ExampleError
-from synaptum.literate.page import Addition, document, page_of, render
+from synaptum.literate.page import Addition, Replacement, document, page_of, render
 from synaptum.literate.parse import Example, read
 from synaptum.literate.run import Run, run_all
 from synaptum.literate.text import fenced, inline
 
-__all__ = ["Addition", "Published", "publish"]
+__all__ = ["Addition", "Published", "Replacement", "publish"]
 
 _log = logging.getLogger("mkdocs.plugins.literate")
 
@@ -93,7 +95,7 @@ def _write_pages(
         except ExampleError as error:
             outcomes[key] = error
     outcomes |= _run(catalogue, [key for key in keys if examples[key]], remembered, observers)
-    additions = [*additions, _footer(catalogue, others=len(keys) - 1)]
+    additions = [*additions, _download(catalogue), _footer(catalogue, others=len(keys) - 1)]
     published, failures = [], []
     for key, example in examples.items():
         outcome, path = outcomes[key], catalogue.shown(page_of(key))
@@ -123,6 +125,19 @@ def _run(
         verb = "ran" if isinstance(outcome, Run) else "FAILED"
         _log.info("[%d/%d] %s %s", done, len(stale), verb, catalogue.shown(key))
     return outcomes
+
+
+def _download(catalogue: Catalogue) -> Addition:
+    """A browser shows a linked `.py` file unless the link has `download`, which takes HTML."""
+    directory_urls = FilesEditor.current().config.use_directory_urls
+
+    def download(example: Example, _: Run) -> str:
+        labels, shown = catalogue.labels(example.key), catalogue.shown(example.key)
+        file, page = (File(path, None, "", directory_urls) for path in (shown, page_of(shown)))
+        link = f'<a href="{escape(file.url_relative_to(page))}" download>{inline(shown)}</a>'
+        return document([f"## {labels.whole_file}", labels.download.format(link=link)])
+
+    return Replacement("file", download)
 
 
 def _footer(catalogue: Catalogue, others: int) -> Addition:
