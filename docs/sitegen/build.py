@@ -5,9 +5,9 @@ from __future__ import annotations
 from pathlib import Path
 
 from sitegen import home, llms
+from sitegen.drawing import drawings
 from sitegen.playground.panel import playground
 from sitegen.reference import Reference
-from sitegen.runs.drawing import drawings
 from synaptum.literate.catalogue import Catalogue
 from synaptum.literate.site import publish
 

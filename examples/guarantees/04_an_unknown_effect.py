@@ -29,6 +29,7 @@ payments: list[tuple[str, int]] = []
 def pay(euros: int, ctx: ToolContext) -> str:
     """Pay the rent."""
     payments.append((ctx.idempotency_key, euros))
+    # expected: pay raises ConnectionResetError
     raise ConnectionResetError("the line dropped")
 
 

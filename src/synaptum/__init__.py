@@ -3,6 +3,7 @@
 from synaptum.agent import Agent
 from synaptum.context.cap import cap_tool_output
 from synaptum.context.compaction import Compaction
+from synaptum.engine.observer import Observer, observe
 from synaptum.gateways.base import Gateway
 from synaptum.gateways.local import LocalGateway
 from synaptum.journal.run_state import RunState
@@ -94,6 +95,7 @@ __all__ = [
     "ModelContext",
     "ModelStep",
     "NotHappened",
+    "Observer",
     "Pending",
     "Phase",
     "PostgresCheckpointer",
@@ -132,6 +134,7 @@ __all__ = [
     "WhatIf",
     "cap_tool_output",
     "economy",
+    "observe",
     "open_store",
     "tool",
     "what_if",

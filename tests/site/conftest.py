@@ -12,6 +12,6 @@ def observe(tmp_path):
 
     def observed(observer, program):
         (tmp_path / "example.py").write_text(dedent(program), encoding="utf-8")
-        return run(Catalogue.at(tmp_path), "example.py", [observer])
+        return run(Catalogue.at(tmp_path), "example.py", [observer] if observer else [])
 
     return observed

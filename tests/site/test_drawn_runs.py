@@ -2,8 +2,8 @@
 
 import re
 
-from sitegen.runs.drawing import OBSERVER, section
-from sitegen.runs.journals import NOTES, choose, journals, load, titles
+from sitegen.drawing import section
+from synaptum.literate.runs.journals import choose, journals, load, noted, titles
 
 AGENT = """
     import asyncio, os, subprocess, sys
@@ -26,7 +26,7 @@ def test_a_run_is_whole_though_its_process_died_between_a_commit_and_its_note(ob
     store = SqliteCheckpointer("runs.db")
     if sys.argv[1:]:
         async def die_after_committing(claim, batch):
-            await SqliteCheckpointer.append.__wrapped__(store, claim, batch)
+            await SqliteCheckpointer.append(store, claim, batch)
             if batch.position > 3:
                 os._exit(9)
             return ()
@@ -35,9 +35,11 @@ def test_a_run_is_whole_though_its_process_died_between_a_commit_and_its_note(ob
         print(subprocess.run([sys.executable, __file__, "die"]).returncode)
     work(3, "<i>r", store)
     """
-    run = observe(OBSERVER, AGENT + program)
+    run = observe(None, AGENT + program)
     assert run.output == "9"
-    (journal,) = found = journals(run.captured[NOTES] + '\n["half a li')
+    (journal,) = found = journals(
+        noted({name: f'{notes}\n["half a li' for name, notes in run.captured.items()})
+    )
     assert (load(journal, found).answer, len(load(journal, found).steps)) == ("Done.", 6)
     drawn = section(run, "es")
     assert 'lang="es"' in drawn
@@ -55,8 +57,8 @@ def test_of_many_runs_a_few_are_drawn_under_names_that_do_not_change(observe):
         work(100 if trial == 6 else 1, "trial", Wrapper())
     work(1)
     """
-    run = observe(OBSERVER, AGENT + program)
-    found = journals(run.captured[NOTES])
+    run = observe(None, AGENT + program)
+    found = journals(noted(run.captured))
     assert {load(journal, found).answer for journal in found} == {"Done."}
     names = [titles(found)[journal] for journal in choose(found)]
     assert names == ["trial (1/30)", "trial (7/30)", "run"]
@@ -75,7 +77,7 @@ def test_each_parent_gets_its_own_children_and_is_drawn_before_them(observe):
         boss.run_sync("Go.", session=Session("job", model))
     work(1, "last")
     """
-    found = journals(observe(OBSERVER, AGENT + program).captured[NOTES])
+    found = journals(noted(observe(None, AGENT + program).captured))
     parents = [load(journal, found) for journal in found if journal.run_id == "job"]
     answers = [[child.answer for child in run.children.values()] for run in parents]
     assert answers == [["first", "first"], ["second", "second"]]
@@ -84,4 +86,4 @@ def test_each_parent_gets_its_own_children_and_is_drawn_before_them(observe):
 
 
 def test_a_program_with_no_run_has_no_section(observe):
-    assert section(observe(OBSERVER, "print(1)"), "en") == ""
+    assert section(observe(None, "print(1)"), "en") == ""

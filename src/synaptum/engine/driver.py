@@ -7,10 +7,11 @@ from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import suppress
 from types import AsyncGeneratorType
 
-from synaptum.engine import delegation, effects, ending, gate, model, waiting, watching
+from synaptum.engine import delegation, effects, ending, gate, model, waiting
 from synaptum.engine.closing import closing
 from synaptum.engine.decide import Action, decide
 from synaptum.engine.job import Blueprint, Event, Job, Order, Shared
+from synaptum.engine.observer import Observers
 from synaptum.engine.opening import check_order, find_task, resume_task, start_task
 from synaptum.engine.owner import Owner
 from synaptum.engine.reporting import completed_steps, final_step
@@ -18,7 +19,7 @@ from synaptum.journal.records import TaskFailed
 from synaptum.journal.state import Call, Task
 from synaptum.stores.base import STRETCH
 from synaptum.values.errors import JournalError, RunBusy, RunCancelled, Suspended
-from synaptum.values.steps import Status
+from synaptum.values.steps import FinalStep, Status, Step
 from synaptum.values.text import describe_error
 
 Performer = Callable[[Job, list[Call]], AsyncGenerator[Event] | Awaitable[None]]
@@ -44,6 +45,8 @@ async def drive(
         # That loop may only be slow, and must not be stopped for an order that is then refused.
         await check_order(shared.store, order)
     owner = await Owner.take(shared.store, order.run_id)
+    observers = Observers.of(order.run_id, agent.name, parent.owner.observers if parent else None)
+    owner.observers = observers
     try:
         state = shared.states[order.run_id] = await owner.load()
         job = Job(
@@ -54,13 +57,22 @@ async def drive(
             parent=parent,
             gateway=shared.gateway,
         )
-        owner.work = _work(job, await _open(job, order))
+        task = await _open(job, order)
+        if observers and task.end is None:
+            job.gateway = observers.wrap(job.gateway)
+        owner.work = _work(job, task)
         async for event in owner.work:
+            if observers and isinstance(event, Step) and event.run_id == order.run_id:
+                observers.tell("step", event)
+                if isinstance(event, FinalStep):  # The consumer may never ask for more.
+                    observers.end(None)
             owner.park()
             yield event
             owner.unpark()
-    finally:
-        await owner.leave()
+    except BaseException as error:
+        await owner.leave(error)
+        raise
+    await owner.leave(None)
 
 
 async def _open(job: Job, order: Order) -> Task:
@@ -78,11 +90,7 @@ async def _open(job: Job, order: Order) -> Task:
 
 
 async def _work(job: Job, task: Task) -> AsyncGenerator[Event]:
-    completed, reported, error = completed_steps(job, task), 0, None
-    if watching.begin is not None and task.end is None:
-        above = job.parent.watch if job.parent else None
-        job.watch = watching.begin(job.agent.name, job.state.run_id, above)
-        job.gateway = job.watch.wrap(job.shared.gateway)
+    completed, reported = completed_steps(job, task), 0
     try:
         while True:
             while (step := next(completed)) is not None:
@@ -100,18 +108,14 @@ async def _work(job: Job, task: Task) -> AsyncGenerator[Event]:
                         yield event
             else:
                 await work  # type: ignore[misc]
-    except BaseException as caught:
-        error = caught
-        await _record_failure(job, caught)
+    except Exception as error:
+        await _record_failure(job, error)
         raise
-    finally:
-        if job.watch is not None:
-            job.watch.end(error)
     yield final_step(job, task)
 
 
-async def _record_failure(job: Job, error: BaseException) -> None:
-    if not isinstance(error, Exception) or isinstance(error, (Suspended, RunBusy, JournalError)):
+async def _record_failure(job: Job, error: Exception) -> None:
+    if isinstance(error, (Suspended, RunBusy, JournalError)):
         return
     text = describe_error(error)
     records = [] if job.state.task.failure == text else [TaskFailed(text)]

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import asyncio
+import logging
 from collections.abc import AsyncGenerator
 from contextlib import suppress
+
+from msgspec.structs import replace
 
 from synaptum.engine.job import Event, Job
 from synaptum.engine.outcomes import failed, finished
@@ -22,10 +25,12 @@ from synaptum.values.errors import (
 )
 from synaptum.values.messages import ToolResult, text_of
 from synaptum.values.steps import Phase
-from synaptum.values.text import describe_error, mask_credentials
+from synaptum.values.text import describe_error, mask_credentials, printable
 from synaptum.values.verdicts import Risk
 
 Outcome = ToolFinished | ToolLost
+
+_log = logging.getLogger("synaptum.tools")
 
 
 async def run_tools(job: Job, calls: list[Call]) -> AsyncGenerator[Event]:
@@ -108,10 +113,29 @@ async def _invoke(job: Job, call: Call) -> Outcome:
                 f"Contact with {tool.name} was lost: {problem}. Its task {call.remote_task} may "
                 "still be going on. Resume the run to rejoin it."
             ) from error
+        raised = type(error).__name__
+        _report(job, call, error, problem)
     if tool.idempotent or tool.risk is Risk.READ:
-        return failed(job, call, f"{tool.name} failed: {problem}")
+        return replace(failed(job, call, f"{tool.name} failed: {problem}"), raised=raised)
     # Told that it failed, the model would simply ask again.
-    return ToolLost(call.number, problem)
+    return ToolLost(call.number, problem, raised)
+
+
+def _report(job: Job, call: Call, error: BaseException, problem: str) -> None:
+    """The model reads one line about an exception. The tool's author needs the traceback."""
+    name, where = call.call.name, f"step {call.id} of run {job.state.run_id!r}"
+    _log.error("The tool %s failed in %s: %s", name, where, printable(problem), exc_info=error)
+    job.owner.observers.tell("raised", call.id, name, error)
+
+
+def _mask_traceback(record: logging.LogRecord) -> bool:
+    if record.exc_info:
+        text = logging.Formatter().formatException(record.exc_info)
+        record.exc_text = printable(mask_credentials(text))
+    return True
+
+
+_log.addFilter(_mask_traceback)
 
 
 def _is_being_cancelled() -> bool:

@@ -10,7 +10,6 @@ from typing import Any, Protocol
 
 from synaptum.context.compaction import Compaction
 from synaptum.engine.owner import Owner
-from synaptum.engine.watching import Watch
 from synaptum.gateways.base import Gateway
 from synaptum.journal.records import RemoteStarted
 from synaptum.journal.state import Call, State
@@ -111,7 +110,6 @@ class Job:
     shared: Shared
     parent: Job | None
     gateway: Gateway
-    watch: Watch | None = None
     cleared: dict[int, dict[str, Any]] = field(default_factory=dict)
     shown: set[int] = field(default_factory=set)
     following_up: bool = False

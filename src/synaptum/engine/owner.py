@@ -18,6 +18,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from synaptum.engine.closing import close
+from synaptum.engine.observer import Observers
 from synaptum.journal.codec import decode, encode, seal
 from synaptum.journal.fold import apply
 from synaptum.journal.records import Decision, Record, inbox_key
@@ -43,6 +44,7 @@ class Owner:
         self.store, self.claim = store, claim
         self.state = State(claim.run_id)
         self.opened_at = claim.length
+        self.observers = Observers()
         self.work: AsyncGenerator[Any] | None = None
         self._loop = asyncio.get_running_loop()
         self._leaving: asyncio.Event | None = None
@@ -57,7 +59,7 @@ class Owner:
         """Claim a run without reading it. Raises `RunBusy`."""
         other = _owners.get((store.location, run_id))
         if other is not None and (other._leaving or other._baton.acquire(blocking=False)):
-            await other.leave()
+            await other.leave(GeneratorExit())
         claiming = asyncio.ensure_future(_patiently(store, store.claim, run_id))
         try:
             return cls(store, await asyncio.shield(claiming))
@@ -79,6 +81,7 @@ class Owner:
             stored = await _patiently(self.store, self.store.read, run_id)
             self.state = await fold_stored(run_id, stored)
             self._checksum = stored.entries[-1].checksum
+            self.observers.tell("recorded", stored.entries)
             await self._take_in(stored.inbox)
         return self.state
 
@@ -113,7 +116,7 @@ class Owner:
         if not self._baton.acquire(False):
             raise claim_lost(self.claim.run_id)
 
-    async def leave(self) -> None:
+    async def leave(self, why: BaseException | None) -> None:
         """Stop the work and release the run, or wait for whoever is doing just that."""
         at_home = self._loop is asyncio.get_running_loop()
         if self._leaving is not None:
@@ -126,6 +129,7 @@ class Owner:
                 await close(self.work)
         finally:
             self.work = None
+            self.observers.end(why)
             try:
                 await self.release()
             finally:
@@ -172,6 +176,8 @@ class Owner:
             apply(state, record)
         if entries:
             self._checksum = entries[-1].checksum
+            if self.observers:
+                self.observers.tell("recorded", entries)
         if status is not Status.RUNNING:
             self._let_go()
         return ()

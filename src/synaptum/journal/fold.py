@@ -180,6 +180,7 @@ def _remote_started(state: State, record: r.RemoteStarted) -> None:
 def _tool_lost(state: State, record: r.ToolLost) -> None:
     call = _open_call(state, record.step)
     call.lost, call.idempotent, call.remote_task = record.error, False, None
+    call.raised = record.raised or call.raised
 
 
 def _effect_settled(state: State, record: r.EffectSettled) -> None:
@@ -197,6 +198,7 @@ def _tool_finished(state: State, record: r.ToolFinished) -> None:
     call.result = ToolResult(call.call.id, content, record.is_error)
     call.seen = apply_cut(call.result, record.cut)
     call.in_flight, call.done, call.at = False, state.length, record.at
+    call.raised = record.raised or call.raised
     if record.usage is not None:
         call.usage = record.usage
         state.task.usage += record.usage

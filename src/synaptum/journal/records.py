@@ -125,10 +125,14 @@ class RemoteStarted(Record, frozen=True, tag="remote_started"):
 
 
 class ToolLost(Record, frozen=True, tag="tool_lost"):
-    """The attempt ended without telling whether its effect happened."""
+    """The attempt ended without telling whether its effect happened.
+
+    `raised` is the type of the exception that ended it, if one did.
+    """
 
     step: int
     error: str
+    raised: str | None = None
 
 
 class EffectSettled(Record, frozen=True, tag="effect_settled"):
@@ -146,6 +150,7 @@ class ToolFinished(Record, frozen=True, tag="tool_finished"):
     """A call's whole result, and how it was cut for the model. No `content`: the settled one.
 
     `usage` is a child's, for the task's total. The child's own journal has the detail.
+    `raised` is the type of the exception that the result reports, unless that was a `ToolError`.
     """
 
     step: int
@@ -153,6 +158,7 @@ class ToolFinished(Record, frozen=True, tag="tool_finished"):
     is_error: bool = False
     cut: Cut | None = None
     usage: Usage | None = None
+    raised: str | None = None
 
 
 class CancelRequested(Record, frozen=True, tag="cancel_requested"):

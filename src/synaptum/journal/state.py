@@ -82,6 +82,7 @@ class Call(msgspec.Struct, eq=False):
     in_flight: bool = False
     idempotent: bool = False
     lost: str | None = None
+    raised: str | None = None
     settlement: EffectSettled | None = None
     result: ToolResult | None = None
     seen: ToolResult | None = None

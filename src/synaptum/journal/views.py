@@ -64,6 +64,7 @@ def call_step(
         seen=call.seen,
         attempts=call.attempts,
         error=call.lost or (PROCESS_STOPPED if phase is Phase.WAITING else None),
+        raised=call.raised,
         settled_by=call.settlement.by if call.settlement else None,
     )
     if isinstance(step, ToolStep):

@@ -6,5 +6,6 @@ them all in a MkDocs site, and `synaptum.literate.drift.drift_tests` keeps them 
 
 from synaptum.literate.errors import ExampleError
 from synaptum.literate.page import to_markdown
+from synaptum.literate.program import run_program
 
-__all__ = ["ExampleError", "to_markdown"]
+__all__ = ["ExampleError", "run_program", "to_markdown"]

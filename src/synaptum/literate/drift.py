@@ -20,11 +20,14 @@ from synaptum.literate.catalogue import Catalogue
 from synaptum.literate.errors import ExampleError
 from synaptum.literate.page import page_of, render
 from synaptum.literate.parse import read
+from synaptum.literate.program import require_no_surprise, runs_of
 from synaptum.literate.run import Run, run, run_all
+from synaptum.literate.text import fenced
 
 __all__ = ["drift_tests"]
 
 _Outcomes = dict[str, Run | ExampleError]
+_RUNS = "\n## What its runs did\n"
 _UPDATE = "run pytest with --snapshot-update"
 
 
@@ -59,16 +62,28 @@ def _compare(
 ) -> str:
     """Say what is wrong with a page, if anything is."""
     example, shown = read(catalogue, key), catalogue.shown(key)
-    page = render(catalogue, example, _first_run(catalogue, key, request))
     file = _snapshots(request) / page_of(key)
+    # A snapshot from before runs were part of them is checked as it was made, until it is updated.
+    with_runs = _updating(request) or not file.exists() or _RUNS in file.read_text(encoding="utf-8")
+
+    def described(result: Run) -> str:
+        page = render(catalogue, example, result)
+        if not with_runs:
+            return page
+        require_no_surprise(catalogue, example, result)
+        runs = runs_of(example, result)
+        return f"{page}{_RUNS}\n{fenced(runs, 'text')}\n" if runs else page
+
+    page = described(_first_run(catalogue, key, request))
     matches = snapshot.use_extension(_stored_in(file))
     if not _updating(request) and page == matches:
         return ""
-    again = render(catalogue, example, run(catalogue, key))
+    again = described(run(catalogue, key))
     if again != page:
         return (
-            f"{shown} is unstable: two runs printed different things. Print no times, random "
-            f"values or ports.\n{_diff(page, again, 'first run', 'second run')}"
+            f"{shown} is unstable: two runs differed. Print no times, random values or ports, "
+            "and for a tool whose result has them, add the comment `# expected: TOOL varies`."
+            f"\n{_diff(page, again, 'first run', 'second run')}"
         )
     if _updating(request) and page == matches:
         return ""

@@ -21,11 +21,13 @@ from synaptum.literate.text import as_displayed
 
 # Only what a process needs to start. No other variable, such as a credential, reaches an example.
 _INHERITED = ("PATH", "SYSTEMROOT", "PATHEXT", "LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH")
+_RUNS = Path(__file__).with_name("runs") / "observer.py"
 _FIXED = {
     "COLUMNS": "80",
     "LINES": "24",
     "LC_ALL": "C.UTF-8",
     "NO_COLOR": "1",
+    "SYNAPTUM_SCRIPT_NOTICE": "0",  # A page says that in its own words.
     "TERM": "dumb",
     "TZ": "UTC",
     "PYTHONDONTWRITEBYTECODE": "1",
@@ -42,6 +44,8 @@ class Run:
     """The files that observers wrote, by name."""
     reads: tuple[str, ...]
     """The files and folders that were read, other than installed packages."""
+    places: tuple[tuple[str, str], ...] = ()
+    """The paths that belong to this machine or this run, each with what a page shows instead."""
 
 
 def run(
@@ -70,7 +74,7 @@ def run(
             for path in sorted((scratch / "captured").iterdir())
         }
         reads = {file, *os.fsdecode(_note(scratch / "reads")).split("\0")} - {""}
-        return Run(output, captured, tuple(sorted(reads)))
+        return Run(output, captured, tuple(sorted(reads)), _places(catalogue, scratch))
 
 
 def run_all(
@@ -105,21 +109,25 @@ def _environment(scratch: Path, file: str, observers: Sequence[Path]) -> dict[st
         "PYTHONPATH": os.pathsep.join([str(Path(__file__).with_name("startup")), *python_path()]),
         "LITERATE_SCRATCH": str(scratch),
         "LITERATE_EXAMPLE": file,
-        "LITERATE_OBSERVERS": os.pathsep.join(str(path.resolve()) for path in observers),
+        "LITERATE_OBSERVERS": os.pathsep.join(str(path.resolve()) for path in (_RUNS, *observers)),
     }
 
 
 def portable(printed: bytes, catalogue: Catalogue, scratch: Path) -> str:
     """Replace what names this machine or this run, and nothing else."""
     text = as_displayed(printed)
-    for path, short in (
-        (scratch / "work", "."),
-        (scratch / "home", "~"),
-        (scratch / "tmp", "/tmp"),
-        (catalogue.root, catalogue.root.name),
-    ):
-        text = text.replace(str(path), short)
+    for path, short in _places(catalogue, scratch):
+        text = text.replace(path, short)
     return re.sub(r"(?<= at 0x)[0-9a-fA-F]{6,16}(?=>)", "…", text)
+
+
+def _places(catalogue: Catalogue, scratch: Path) -> tuple[tuple[str, str], ...]:
+    return (
+        (str(scratch / "work"), "."),
+        (str(scratch / "home"), "~"),
+        (str(scratch / "tmp"), "/tmp"),
+        (str(catalogue.root), catalogue.root.name),
+    )
 
 
 def _failure(

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import inspect
 import json
+import os
 import re
+import sys
 from collections.abc import (
     AsyncIterator,
     Awaitable,
@@ -27,6 +29,7 @@ from synaptum.tools.results import to_text
 from synaptum.tools.tool import AnyTool
 from synaptum.values.deltas import Delta, ReasoningDelta, TextDelta, ToolCallDelta
 from synaptum.values.errors import ConfigurationError, ContextOverflow
+from synaptum.values.language import say
 from synaptum.values.messages import Message, Part, Reasoning, Role, Text, ToolCall
 from synaptum.values.requests import Finish, ModelContext, Request, Response
 from synaptum.values.usage import Usage
@@ -141,9 +144,31 @@ def scripted_or_live(
     summary: ScriptItem = _SUMMARY,
     meter: Meter | None = None,
 ) -> Gateway:
-    """The real model that the environment names or, if it names none, this `FakeGateway`."""
+    """The real model that the environment names or, if it names none, this `FakeGateway`.
+
+    The first scripted reply of a process is announced on stderr, so that nobody takes it for a
+    model's. Setting `SYNAPTUM_SCRIPT_NOTICE=0` leaves the notice out.
+    """
     live = gateway_from_environment()
-    return live or FakeGateway(*script, delegates=delegates, summary=summary, meter=meter)
+    return live or _StandIn(*script, delegates=delegates, summary=summary, meter=meter)
+
+
+class _StandIn(FakeGateway):
+    """A script that runs where a model might have."""
+
+    _announced = False
+
+    async def invoke_model(self, request: Request, ctx: ModelContext) -> Response:
+        if not _StandIn._announced and os.environ.get("SYNAPTUM_SCRIPT_NOTICE") != "0":
+            _StandIn._announced = True
+            notice = say(
+                "Note: these replies are scripted, and no model was asked. To use a real one, "
+                "set SYNAPTUM_BASE_URL and SYNAPTUM_MODEL.",
+                "Aviso: estas respuestas salen de un guion, y no de un modelo. Para usar uno real, "
+                "define SYNAPTUM_BASE_URL y SYNAPTUM_MODEL.",
+            )
+            print(notice, file=sys.stderr)
+        return await super().invoke_model(request, ctx)
 
 
 def _require_reply(item: object) -> Reply:

@@ -13,6 +13,8 @@ from synaptum.values.usage import Usage
 
 OutputT = TypeVar("OutputT", covariant=True)
 
+_NOT_FACTS = ("at", "seen", "raised", "_request")
+
 
 class Phase(StrEnum):
     """How far a step has got."""
@@ -71,7 +73,7 @@ class Step(Value, frozen=True, kw_only=True):
 
     def _facts(self) -> dict[str, Any]:
         """Without the time and what repeats the rest, so that steps suit a snapshot."""
-        names = (name for name in self.__struct_fields__ if name not in ("at", "seen", "_request"))
+        names = (name for name in self.__struct_fields__ if name not in _NOT_FACTS)
         return {name: getattr(self, name) for name in names}
 
 
@@ -106,6 +108,7 @@ class ToolStep(Step, frozen=True, kw_only=True):
         attempts: How many times the tool has been started.
         error: How the outcome was lost, if it ever was unknown.
         settled_by: Who said whether the effect had happened, if someone had to.
+        raised: The type of the last exception that the tool raised, other than `ToolError`.
     """
 
     call: ToolCall
@@ -114,6 +117,7 @@ class ToolStep(Step, frozen=True, kw_only=True):
     attempts: int = 0
     error: str | None = None
     settled_by: str | None = None
+    raised: str | None = None
 
 
 class DelegateStep(Step, frozen=True, kw_only=True):
@@ -132,6 +136,7 @@ class DelegateStep(Step, frozen=True, kw_only=True):
         usage: What a local child and its own children spent.
         error: How the outcome was lost, if it ever was unknown.
         settled_by: Who said whether a remote task had been started, if someone had to.
+        raised: The type of the last exception that came from reaching a remote agent.
     """
 
     call: ToolCall
@@ -144,6 +149,7 @@ class DelegateStep(Step, frozen=True, kw_only=True):
     attempts: int = 0
     error: str | None = None
     settled_by: str | None = None
+    raised: str | None = None
 
 
 class ApprovalStep(Step, frozen=True, kw_only=True):

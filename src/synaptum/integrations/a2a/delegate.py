@@ -15,8 +15,8 @@ from a2a.utils import errors
 
 from synaptum.blueprint import require
 from synaptum.integrations._addresses import checked_headers, checked_url, may_use_proxy, origin
+from synaptum.integrations._tracing import trace_headers
 from synaptum.integrations.a2a.parts import content_of
-from synaptum.integrations.a2a.tracing import trace_headers
 from synaptum.tools.context import ToolContext
 from synaptum.tools.delegates import RemoteAgent
 from synaptum.values.errors import ConfigurationError, ToolError, UncertainEffect

@@ -11,8 +11,8 @@ from typing import Any
 
 from synaptum import control
 from synaptum.agent import Agent
+from synaptum.integrations._tracing import continue_trace
 from synaptum.integrations.a2a.tasks import run_prefix
-from synaptum.integrations.a2a.tracing import continue_trace
 from synaptum.run import Run
 from synaptum.session import Session
 from synaptum.stores.base import Checkpointer

@@ -9,15 +9,17 @@ from __future__ import annotations
 import asyncio
 import time
 from collections.abc import AsyncIterator, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from functools import partial
 from typing import Any
 
 from opentelemetry import trace
 from opentelemetry.trace import Span, SpanKind, StatusCode, Tracer, TracerProvider
 
-from synaptum.engine import watching
+from synaptum import Observer, observe
 from synaptum.engine.closing import closing
 from synaptum.gateways.base import Gateway
+from synaptum.integrations import _tracing
 from synaptum.integrations.otel import attributes, contents
 from synaptum.tools.context import ToolContext
 from synaptum.values.deltas import Delta
@@ -28,6 +30,7 @@ from synaptum.values.text import describe_error
 from synaptum.values.usage import NO_USAGE, Usage
 
 _LEAVING = (GeneratorExit, asyncio.CancelledError)
+_instrumented = ExitStack()
 
 
 def instrument(tracer_provider: TracerProvider | None = None, *, content: bool = False) -> None:
@@ -46,36 +49,38 @@ def instrument(tracer_provider: TracerProvider | None = None, *, content: bool =
         )
     tracer = trace.get_tracer("synaptum", tracer_provider=tracer_provider)
 
-    def begin(agent: str, run_id: str, parent: watching.Watch | None) -> _RunTrace:
-        above = parent if isinstance(parent, _RunTrace) else None
-        return _RunTrace(tracer, content, agent, run_id, above)
-
-    watching.begin = begin
+    uninstrument()
+    _instrumented.enter_context(observe(partial(_RunTrace, tracer, content)))
+    _tracing.enabled = True
 
 
 def uninstrument() -> None:
     """Stop tracing. Runs that are under way finish their spans."""
-    watching.begin = None
+    _instrumented.close()
+    _tracing.enabled = False
 
 
-class _RunTrace:
+class _RunTrace(Observer):
     """The span of one stretch of work on a run, and the parent of its steps' spans."""
 
     def __init__(
-        self, tracer: Tracer, content: bool, agent: str, run_id: str, parent: _RunTrace | None
+        self, tracer: Tracer, content: bool, run_id: str, agent: str, parent: Observer | None
     ) -> None:
-        self._tracer, self._content, self._parent = tracer, content, parent
+        super().__init__(run_id, agent, parent)
+        self._tracer, self._content = tracer, content
+        self._parent = parent if isinstance(parent, _RunTrace) else None
         self._identity, self._usage = attributes.of_run(run_id), NO_USAGE
-        self._span: Span = tracer.start_span(
-            f"invoke_agent {agent}",
-            trace.set_span_in_context(parent._span) if parent else None,
-            attributes=self._identity | attributes.of_agent(agent),
-        )
+        self._span: Span = trace.INVALID_SPAN
 
     def wrap(self, gateway: Gateway) -> Gateway:
+        self._span = self._tracer.start_span(
+            f"invoke_agent {self.agent}",
+            trace.set_span_in_context(self._parent._span) if self._parent else None,
+            attributes=self._identity | attributes.of_agent(self.agent),
+        )
         return _TracedGateway(gateway, self)
 
-    def end(self, error: BaseException | None) -> None:
+    def ended(self, error: BaseException | None) -> None:
         self._span.set_attributes(attributes.of_usage(self._usage))
         if isinstance(error, (Suspended, *_LEAVING)):
             stopped = "suspended" if isinstance(error, Suspended) else "left"
@@ -93,7 +98,7 @@ class _RunTrace:
         return self._content and span.is_recording()
 
     @contextmanager
-    def step(
+    def span(
         self,
         name: str,
         kind: SpanKind,
@@ -156,7 +161,7 @@ class _TracedGateway:
         name = f"{facts['gen_ai.operation.name']} {call.name}"
         kind = SpanKind.CLIENT if is_remote_agent else SpanKind.INTERNAL
         # A cancellation is not harmless here: it is how a tool's timeout arrives.
-        with self._run.step(name, kind, facts | attributes.of_step(ctx)) as span, _current(span):
+        with self._run.span(name, kind, facts | attributes.of_step(ctx)) as span, _current(span):
             if self._run.shows_content(span):
                 span.set_attributes(contents.of_call(call))
             result = await self._gateway.invoke_tool(call, ctx)
@@ -167,7 +172,7 @@ class _TracedGateway:
     def _chat(self, request: Request, ctx: ModelContext) -> Iterator[Span]:
         name = f"chat {request.model}" if request.model else "chat"
         facts = attributes.of_request(request, ctx, self._gateway) | attributes.of_step(ctx)
-        with self._run.step(name, SpanKind.CLIENT, facts, harmless=_LEAVING) as span:
+        with self._run.span(name, SpanKind.CLIENT, facts, harmless=_LEAVING) as span:
             if self._run.shows_content(span):
                 span.set_attributes(contents.of_request(request))
             yield span

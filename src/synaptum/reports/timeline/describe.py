@@ -147,6 +147,16 @@ def _result(step: ToolStep | DelegateStep, say: Wording) -> Iterator[Block]:
 
 
 def _outcome(step: ToolStep | DelegateStep, say: Wording) -> tuple[str, Tone]:
+    note, tone = _ending(step, say)
+    if step.raised is None:
+        return note, tone
+    mark = say(f"raised {step.raised}", f"lanzó {step.raised}")
+    if note in ("", "error"):
+        return mark, "bad"
+    return f"{mark}, {note}", "open" if tone == "open" else "bad"
+
+
+def _ending(step: ToolStep | DelegateStep, say: Wording) -> tuple[str, Tone]:
     if step.phase is Phase.WAITING:
         return say("outcome unknown", "resultado desconocido"), "open"
     if step.result and step.result.is_error:

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from synaptum.engine import watching
+enabled = False
+"""Set by `otel.instrument`."""
 
 
 def trace_headers() -> dict[str, str]:
     headers: dict[str, str] = {}
-    if watching.begin is not None:
+    if enabled:
         from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
         TraceContextTextMapPropagator().inject(headers)
@@ -18,7 +19,7 @@ def trace_headers() -> dict[str, str]:
 
 def continue_trace(headers: Mapping[str, str]) -> None:
     """For the rest of the calling task, whose context ends with it."""
-    if watching.begin is not None:
+    if enabled:
         from opentelemetry import context
         from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 

@@ -3,20 +3,18 @@
 from __future__ import annotations
 
 from html import escape
-from pathlib import Path
 
 from sitegen import files
-from sitegen.runs.journals import NOTES, choose, journals, load, titles
 from sitegen.words import WORDS
 from synaptum.literate.catalogue import Catalogue
 from synaptum.literate.labels import Language
 from synaptum.literate.page import document
 from synaptum.literate.parse import Example
 from synaptum.literate.run import Run
+from synaptum.literate.runs.journals import choose, journals, load, noted, titles
 from synaptum.literate.site import Addition
 from synaptum.reports import html
 
-OBSERVER = Path(__file__).with_name("observer.py")
 _STYLESHEET = "assets/run-view.css"
 
 
@@ -27,11 +25,11 @@ def drawings(catalogue: Catalogue) -> Addition:
     def render(example: Example, run: Run) -> str:
         return section(run, catalogue.folder(example.key).language)
 
-    return Addition("output", render, OBSERVER)
+    return Addition("output", render)
 
 
 def section(run: Run, language: Language) -> str:
-    found = journals(run.captured.get(NOTES, ""))
+    found = journals(noted(run.captured))
     if not found:
         return ""
     words, chosen, named = WORDS[language], choose(found), titles(found)

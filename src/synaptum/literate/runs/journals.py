@@ -1,4 +1,4 @@
-"""From an observer's notes to the few runs that are worth drawing."""
+"""From an observer's notes to the runs that a program made."""
 
 from __future__ import annotations
 
@@ -6,19 +6,19 @@ import asyncio
 import re
 import zlib
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 import msgspec
 
 from synaptum import MemoryCheckpointer, RunState
 from synaptum.stores import Entry, Stored
 
-NOTES = "journals.jsonl"
+T = TypeVar("T")
 MOST = 4
 
-_decode = msgspec.json.Decoder(tuple[str, int, str, int]).decode
 _GENERATED_ID = re.compile(r"run-[0-9a-f]{16}")
 
 
@@ -50,7 +50,7 @@ class _Shelf(MemoryCheckpointer):
         return await super().read(run_id)
 
 
-def journals(notes: str) -> list[Journal]:
+def journals(entries: Iterable[tuple[str, Entry]]) -> list[Journal]:
     """The runs, in the order that they began.
 
     Runs in different stores may share an id, and one run may pass through many processes, so an
@@ -58,7 +58,7 @@ def journals(notes: str) -> list[Journal]:
     """
     found: list[Journal] = []
     by_length: defaultdict[tuple[str, int], list[Journal]] = defaultdict(list)
-    for run_id, entry in dict.fromkeys(_entries(notes)):
+    for run_id, entry in dict.fromkeys(entries):
         candidates = by_length[run_id, entry.seq] if entry.seq else [Journal(run_id)]
         if journal := next((j for j in reversed(candidates) if j.continues_with(entry)), None):
             candidates.remove(journal)
@@ -72,6 +72,11 @@ def load(journal: Journal, found: Sequence[Journal]) -> RunState:
     """A run with its children, which are the first of their ids to begin after it."""
     later = found[found.index(journal) :]
     return asyncio.run(_Shelf(reversed(later)).load(journal.run_id))
+
+
+def roots(found: Sequence[Journal]) -> Iterator[RunState]:
+    """The runs that are nobody's sub-agent, each with its own."""
+    return (load(journal, found) for journal in found if not journal.run_id.endswith("-delegate"))
 
 
 def choose(found: Sequence[Journal]) -> list[Journal]:
@@ -97,8 +102,15 @@ def titles(found: Sequence[Journal]) -> dict[Journal, str]:
     return named
 
 
-def _entries(notes: str) -> Iterator[tuple[str, Entry]]:
+def noted(captured: Mapping[str, str]) -> Iterator[tuple[str, Entry]]:
+    """The entries that the observer wrote down, each with its run's id."""
+    notes = captured.get("journals.jsonl", "")
+    for run_id, seq, body, checksum in rows(notes, tuple[str, int, str, int]):
+        yield run_id, Entry(seq, body.encode(), checksum)
+
+
+def rows(notes: str, kind: type[T]) -> Iterator[T]:
+    decode = msgspec.json.Decoder(kind).decode
     for line in notes.split("\n"):
         with suppress(msgspec.DecodeError):  # A killed process may leave half a line.
-            run_id, seq, body, checksum = _decode(line)
-            yield run_id, Entry(seq, body.encode(), checksum)
+            yield decode(line)

@@ -1,1 +1,0 @@
-"""See the run: the journals that an example wrote, drawn on its page."""

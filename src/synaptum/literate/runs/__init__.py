@@ -1,0 +1,1 @@
+"""What an example's agents did. The rest of the generator knows nothing about agents."""

@@ -1,0 +1,66 @@
+"""Runs first in each of an example's processes, and notes what its agents do.
+
+Each note is written at once, because the process may be killed and its store deleted.
+"""
+
+import os
+import sys
+from collections.abc import Sequence
+from importlib.machinery import ModuleSpec
+
+FOLDER = globals()["CAPTURED"]
+
+
+def start_recording() -> None:
+    import json
+    import logging
+    import traceback
+
+    from synaptum import Observer, observe
+    from synaptum.stores import Entry
+
+    def note(name: str, rows: Sequence[object]) -> None:
+        # One write, so that processes do not mix their lines. It starts a line of its own, in
+        # case the last writer was killed halfway.
+        with open(os.path.join(FOLDER, name), "ab", buffering=0) as file:
+            file.write("\n".join(["", *map(json.dumps, rows)]).encode())
+
+    class Recorder(Observer):
+        def recorded(self, entries: Sequence[Entry]) -> None:
+            rows = [(self.run_id, seq, body.decode(), checksum) for seq, body, checksum in entries]
+            note("journals.jsonl", rows)
+
+        def raised(self, step_id: str, tool: str, error: BaseException) -> None:
+            details = "".join(traceback.format_exception(error))
+            note("raised.jsonl", [(tool, type(error).__name__, details)])
+
+    observe(Recorder)
+    # The page's test reports an exception that is not expected, and the drawn run marks the rest.
+    logging.getLogger("synaptum.tools").disabled = True
+
+
+class OnFirstImport:
+    """Waits for the example to import Synaptum, so that one that never does is left as it is."""
+
+    def find_spec(self, name: str, *_: object) -> ModuleSpec | None:
+        if name != "synaptum":
+            return None
+        from importlib.util import find_spec
+
+        sys.meta_path.remove(self)
+        spec = find_spec(name)
+        if spec is not None and spec.loader is not None:
+            execute = spec.loader.exec_module
+
+            def exec_module(module: object) -> None:
+                execute(module)  # type: ignore[arg-type]
+                start_recording()
+
+            spec.loader.exec_module = exec_module  # type: ignore[method-assign]
+        return spec
+
+
+if "synaptum" in sys.modules:
+    start_recording()
+else:
+    sys.meta_path.insert(0, OnFirstImport())

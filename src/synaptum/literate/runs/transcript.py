@@ -1,0 +1,146 @@
+"""What a program's runs did, as text for a snapshot: short, and the same on every machine."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import re
+from collections import Counter
+from collections.abc import Container, Iterator, Mapping, Sequence
+from datetime import UTC, datetime, timedelta
+
+from synaptum import (
+    ApprovalStep,
+    DelegateStep,
+    FinalStep,
+    ModelStep,
+    Phase,
+    RunState,
+    Step,
+    Text,
+    ToolResult,
+    ToolStep,
+)
+from synaptum.literate.runs.expected import may_vary
+from synaptum.literate.runs.journals import journals, noted, roots
+from synaptum.literate.text import printable
+
+Places = Sequence[tuple[str, str]]
+
+_LONGEST_TEXT, _MOST_LINES, _MOST_RUNS = 100, 40, 8
+_VARIABLE = (
+    (re.compile(r"\brun-[0-9a-f]{16}\b"), "<run>"),
+    (re.compile(r"(?<![0-9a-f])[0-9a-f]{32}(?![0-9a-f])"), "<key>"),
+    (re.compile(r"\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b"), "<uuid>"),
+    (re.compile(r"(\b127(?:\.\d+){3}|\blocalhost|\[::1\]):\d+"), r"\1:<port>"),
+    (re.compile(r"(?<= at 0x)[0-9a-f]{6,16}(?=>)"), "…"),
+    (re.compile(r"(?<=/tmp/)tmp\w{8}"), "<temporary>"),
+)
+_TIME = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?(?:Z|[+-]\d\d:\d\d)?")
+
+
+def transcript(captured: Mapping[str, str], source: str, places: Places) -> str:
+    """Every run, in an order that does not depend on timing. Runs that are alike are counted."""
+    write = _Writer(may_vary(source), places)
+    found = roots(journals(noted(captured)))
+    counts = Counter("\n".join(write.run(run, write.short(run.run_id))) for run in found)
+    runs = [
+        text.replace("\n", f" ({count} such runs)\n", 1) if count > 1 else text
+        for text, count in sorted(counts.items())
+    ]
+    shown = ["\n".join(_abridged(run.split("\n"), _MOST_LINES, "lines")) for run in runs]
+    return "\n".join(_abridged(shown, _MOST_RUNS, "runs"))
+
+
+class _Writer:
+    def __init__(self, varying: Container[str], places: Places) -> None:
+        self._varying, self._places = varying, places
+
+    def run(self, run: RunState, name: str) -> Iterator[str]:
+        error = f" ({self.short(run.error)})" if run.error else ""
+        yield f"{name} of {run.agent}: {run.status}{error}"
+        for task in run.tasks:
+            yield f"  task: {self.short(task.message.text)}"
+            for step in task.steps:
+                yield from (f"  {line}" for line in self.step(step))
+                if isinstance(step, DelegateStep) and (child := run.children.get(step.step_id)):
+                    yield from (f"    {line}" for line in self.run(child, "run"))
+            if task.cancelled_by:
+                yield f"  cancelled by {self.short(task.cancelled_by)}"
+
+    def step(self, step: Step) -> Iterator[str]:
+        match step:
+            case ModelStep(error=str(error)):
+                yield f"model failed: {self.short(error)}"
+            case ApprovalStep():
+                verdict = {True: "approved", False: "refused", None: "waiting"}[step.approved]
+                by = f" by {self.short(step.by)}" if step.by else ""
+                yield f"approval of {self.call(step)}: {verdict}{by}"
+            case ToolStep() | DelegateStep():
+                yield f"call {self.call(step)}"
+                yield from (
+                    f"  {line}" for line in self.outcome(step, step.call.name in self._varying)
+                )
+            case FinalStep():
+                yield f"answer: {self.short(step.output)}"
+
+    def call(self, step: ToolStep | DelegateStep | ApprovalStep) -> str:
+        arguments = step.call.malformed or json.dumps(step.call.arguments, ensure_ascii=False)
+        return f"{self.short(step.call.name)} {self.short(arguments)}"
+
+    def outcome(self, step: ToolStep | DelegateStep, varies: bool) -> Iterator[str]:
+        if step.attempts > 1:
+            yield f"started {step.attempts} times"
+        if step.raised:
+            yield f"raised {step.raised}"
+        if step.settled_by:
+            yield f"settled by {self.short(step.settled_by)}"
+        if step.result is None:
+            yield "outcome unknown" if step.phase is Phase.WAITING else "no result"
+        else:
+            text = "(varies)" if varies else self.short(_content(step.result))
+            yield f"{'error' if step.result.is_error else 'result'}: {text}"
+
+    def short(self, text: str) -> str:
+        text = printable(self.steady(text).replace("\n", "\\n"))
+        if len(text) <= _LONGEST_TEXT:
+            return text
+        return f"{text[: _LONGEST_TEXT - 30]}… ({len(text):,} characters, {_digest(text)})"
+
+    def steady(self, text: str) -> str:
+        for path, short in self._places:
+            text = text.replace(path, short)
+        for pattern, placeholder in _VARIABLE:
+            text = pattern.sub(placeholder, text)
+        return _TIME.sub(_unless_data, text)
+
+
+def _content(result: ToolResult) -> str:
+    """A picture's bytes depend on the library that drew it, so only its kind is given."""
+    return "".join(
+        part.text if isinstance(part, Text) else f"<{part.media_type}>" for part in result.content
+    )
+
+
+def _unless_data(found: re.Match[str]) -> str:
+    """A time near the present came from the clock. Any other is part of the example's data."""
+    try:
+        moment = datetime.fromisoformat(found[0])
+    except ValueError:
+        return found[0]
+    apart = moment.replace(tzinfo=moment.tzinfo or UTC) - datetime.now(UTC)
+    return "<now>" if abs(apart) < timedelta(minutes=30) else found[0]
+
+
+def _abridged(items: list[str], most: int, what: str) -> list[str]:
+    """The start and the end. What is left out still counts, through its digest."""
+    if len(items) <= most:
+        return items
+    start, end = most // 2, -(most // 4)
+    hidden = items[start:end]
+    gap = f"  … {len(hidden):,} more {what} ({_digest(chr(10).join(hidden))})"
+    return [*items[:start], gap, *items[end:]]
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:8]

@@ -1,0 +1,98 @@
+"""What a program's agents did is part of its test."""
+
+import pytest
+
+from synaptum.literate import ExampleError, run_program, to_markdown
+from tests.literate.test_drift import check
+
+AGENT = """
+import datetime, os, uuid
+from synaptum import Agent, Session, ToolContext, ToolError, tool
+from synaptum.testing import calls, scripted_or_live
+
+@tool
+def look(ctx: ToolContext, at: str) -> str:
+    BODY
+
+model = scripted_or_live(calls("scout", brief="Go."), "Done.", delegates={"scout": SCRIPT})
+lead = Agent("lead", delegates=[Agent("scout", tools=[look])])
+print(lead.run_sync("Go.", session=Session(gateway=model)).output)
+"""
+CALLS = '[calls("look", at="sky"), "Seen."]'
+
+
+def write(project, body, script=CALLS):
+    program = AGENT.replace("BODY", body).replace("SCRIPT", script)
+    return project.write("examples/agent.py", program)
+
+
+def test_a_sub_agents_call_is_there_with_its_arguments_and_result(project):
+    assert run_program(write(project, "return 'blue'")).split("\n") == [
+        "# What it printed",
+        "Done.",
+        "",
+        "# What its runs did",
+        "<run> of lead: finished",
+        "  task: Go.",
+        '  call scout {"brief": "Go."}',
+        "    result: Seen.",
+        "    run of scout: finished",
+        "      task: Go.",
+        '      call look {"at": "sky"}',
+        "        result: blue",
+        "      answer: Seen.",
+        "  answer: Done.",
+        "",
+    ]
+
+
+def test_a_long_run_is_short_and_a_change_in_its_middle_still_shows(project):
+    script = '[*(calls("look", at=str(n)) for n in range(90)), "Seen."]'
+    texts = [
+        run_program(write(project, f"return 'x' * 9000 + {end} + 'x'", script))
+        for end in ("'a'", "('b' if at == '45' else 'a')")
+    ]
+    assert texts[0] != texts[1]
+    assert len(texts[0]) < 3000
+
+
+def test_what_differs_between_executions_is_left_out_and_data_is_kept(project):
+    parts = "ctx.idempotency_key, uuid.uuid4(), datetime.datetime.now(), os.getcwd(), __file__"
+    body = f"return ' '.join(map(str, [{parts}, 'localhost:%d' % os.getpid(), '2001-02-03 04:05']))"
+    expected = "result: <key> <uuid> <now> . agent.py localhost:<port> 2001-02-03 04:05\n"
+    assert expected in run_program(write(project, body))
+    body = "return str(os.getpid())  # expected: look varies"
+    assert "result: (varies)\n" in run_program(write(project, body))
+
+
+def test_an_exception_fails_unless_that_very_one_is_expected(project):
+    for comment in ("", "# expected: look raises OSError", "# expected: other raises KeyError"):
+        with pytest.raises(ExampleError, match=r"(?s)look raises KeyError.*line 7, in look"):
+            run_program(write(project, f"raise KeyError(at)  {comment}"))
+    text = run_program(write(project, "raise KeyError(at)  # expected: look raises KeyError"))
+    assert "raised KeyError" in text
+    assert "error: Too dark." in run_program(write(project, "raise ToolError('Too dark.')"))
+
+
+def test_a_page_drifts_when_only_a_result_changes_and_no_update_accepts_an_exception(kitchen):
+    data = kitchen.write("examples/_sky.txt", "blue")
+    write(kitchen, "return open(os.path.dirname(__file__) + '/_sky.txt').read()")
+    assert check(kitchen, "--snapshot-update", "-k", "agent.py")[0] == 0
+    data.write_text("green")
+    status, report = check(kitchen, "-k", "agent.py")
+    assert (status, "+        result: green" in report) == (1, True)
+    data.unlink()
+    status, report = check(kitchen, "--snapshot-update", "-k", "agent.py")
+    assert (status, "look raised FileNotFoundError" in report) == (1, True)
+
+
+def test_a_snapshot_that_has_only_the_page_still_passes(kitchen):
+    page = to_markdown(write(kitchen, "raise KeyError(at)"), kitchen.examples)
+    assert "```text\nDone.\n```" in page
+    kitchen.write("tests/snapshots/test_pages/agent.md", page.encode())
+    assert check(kitchen, "-k", "agent.py")[0] == 0
+
+
+def test_a_program_with_no_agents_does_not_load_the_runtime(project):
+    file = project.write("examples/plain.py", "import sys; print('synaptum' in sys.modules)")
+    assert run_program(file).startswith("# What it printed\nFalse\n")
