@@ -1,7 +1,38 @@
 """Small things that many tests need."""
 
+import asyncio
+import inspect
+
 from synaptum import Agent, ModelStep, Phase, Risk, Session, ToolContext, ToolStep, tool
 from synaptum.testing import FakeGateway, calls, says
+
+# Seconds that only a hang can take, however busy the machine is. No test is about speed.
+HANG = 300
+
+
+async def until(condition):
+    """Wait for the first true value of a function, plain or async."""
+    async with asyncio.timeout(HANG):
+        while True:
+            value = condition()
+            if value := await value if inspect.isawaitable(value) else value:
+                return value
+            await asyncio.sleep(0.01)
+
+
+async def timed_out(work, seconds, once):
+    """Await work that has a timeout of `seconds`, which passes as soon as `once()` is true.
+
+    A short real timeout could pass before the work has got that far. So this puts the loop's clock
+    forward instead, and for good, since timers that are set meanwhile would be late otherwise.
+    """
+    loop, task = asyncio.get_running_loop(), asyncio.ensure_future(work)
+    await until(lambda: task.done() or once())
+    # The work may still have to set its timer.
+    await asyncio.wait([task], timeout=0.01)
+    clock = loop.time
+    loop.time = lambda: clock() + seconds
+    return await asyncio.wait_for(task, HANG)
 
 
 class Spy(FakeGateway):

@@ -19,7 +19,7 @@ from synaptum import (
 from synaptum.control import cancel, pending, settle
 from synaptum.policies import Deny
 from synaptum.testing import FakeGateway, calls
-from tests.support import Bank, Died, results, steps_of
+from tests.support import HANG, Bank, Died, results, steps_of, timed_out
 
 
 def paying(store, pay):
@@ -125,16 +125,16 @@ async def test_a_tool_that_keeps_failing_with_no_effect_is_given_up(store):
 async def test_the_hook_is_not_believed_while_a_timed_out_thread_may_still_act(store):
     go_on, started = threading.Event(), []
 
-    @tool(risk=Risk.WRITE, timeout=0.01, reconcile=lambda ctx: NotHappened())
+    @tool(risk=Risk.WRITE, timeout=HANG, reconcile=lambda ctx: NotHappened())
     def pay(euros: int):
         started.append(euros)
         go_on.wait()
 
     agent, session = paying(store, pay)
     with pytest.raises(UncertainEffect, match="no result after"):
-        await agent.run("go", session=session)
+        await timed_out(agent.run("go", session=session), HANG, once=lambda: started)
     go_on.set()
-    assert len(started) <= 1
+    assert len(started) == 1
 
 
 def test_a_hook_that_cannot_be_called_fails_at_definition():

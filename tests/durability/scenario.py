@@ -28,6 +28,7 @@ from synaptum import (
 )
 from synaptum.policies import require_approval
 from synaptum.testing import FakeGateway, calls, together
+from tests.support import HANG
 
 # A fork server imports everything once, so each real process starts in milliseconds.
 PROCESSES = multiprocessing.get_context("forkserver")
@@ -141,7 +142,7 @@ def spawn(*arguments):
 
 
 def exit_code(process):
-    process.join(60)
+    process.join(HANG)
     assert process.exitcode in (FINISHED, SUSPENDED, BUSY, KILLED)
     return process.exitcode
 

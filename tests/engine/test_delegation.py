@@ -30,7 +30,7 @@ from synaptum import (
 from synaptum.policies import Deny, Stop, budget, require_approval
 from synaptum.testing import calls, says, together
 from synaptum.tools.delegates import RemoteAgent
-from tests.support import Bank, Died, Spy, steps_of
+from tests.support import HANG, Bank, Died, Spy, steps_of
 
 CHILD = "r/000001-delegate"
 PAYS = {"payer": [calls("pay", euros=5), "paid"]}
@@ -72,7 +72,7 @@ async def test_a_child_has_its_own_context_and_its_steps_show_in_the_parents_str
 async def test_readers_run_side_by_side_and_a_writer_alone(store):
     both, log = asyncio.Barrier(2), []
 
-    @tool(timeout=10)
+    @tool(timeout=HANG)
     async def look() -> None:
         await both.wait()
         log.append(list(bank.ledger))
@@ -304,7 +304,7 @@ async def test_a_remote_task_that_was_forgotten_can_be_settled(store):
 
 async def test_remote_readers_run_side_by_side_and_losing_one_spares_the_other(store):
     class Reader(Far):
-        risk, timeout, both = Risk.READ, 10, asyncio.Barrier(2)
+        risk, timeout, both = Risk.READ, HANG, asyncio.Barrier(2)
 
         async def start(self, brief, ctx):
             await self.both.wait()

@@ -23,7 +23,7 @@ from synaptum import (
 from synaptum.control import runs, unresumable
 from synaptum.policies import require_approval
 from synaptum.testing import FakeGateway, calls
-from tests.support import Bank, Spy, outline, steps_of
+from tests.support import HANG, Bank, Spy, outline, steps_of
 
 one, two = tool(lambda: 1, name="one"), tool(lambda: 2, name="two")
 SETTINGS = {"model": "m", "instructions": "Be brief.", "tools": [one, two]}
@@ -150,7 +150,7 @@ async def test_cancelling_again_and_again_during_the_claim_leaves_the_run_free()
     while task.cancel():
         await asyncio.sleep(0)
     answer.set()
-    await asyncio.wait_for(released.wait(), 30)
+    await asyncio.wait_for(released.wait(), HANG)
     assert (await Agent("a").run("go", session=session)).output == "done"
 
 
@@ -226,5 +226,5 @@ for run_id in ("kept", "dropped"):
 
 def test_a_stream_that_is_left_when_its_loop_ends_is_released_quietly(tmp_path):
     command = [sys.executable, "-c", LEFT_AT_THE_END, str(tmp_path / "s.db")]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=60)
+    done = subprocess.run(command, capture_output=True, text=True, timeout=HANG)
     assert (done.stdout.split(), done.stderr) == (["resumable", "resumable"], "")

@@ -6,17 +6,17 @@ import pytest
 
 from synaptum import Agent, Risk, Session, ToolContext, ToolError, tool
 from synaptum.testing import FakeGateway, calls, together
-from tests.support import Bank, Died, Spy, call_once, results, steps_of
+from tests.support import HANG, Bank, Died, Spy, call_once, results, steps_of, until
 
 
 async def test_neighbouring_safe_reads_overlap_and_anything_else_runs_alone():
     log, both = [], asyncio.Barrier(2)
 
-    @tool(idempotent=True, timeout=10)
+    @tool(idempotent=True, timeout=HANG)
     async def read(n: int) -> int:
         log.append("start")
         await both.wait()
-        await asyncio.sleep(0.01 * (n % 2))
+        await until(lambda: n % 2 == 0 or n + 1 in log)
         log.append(n)
         return n
 

@@ -30,10 +30,3 @@ def port_of(url):
 def closed_url():
     with socket.create_server(("127.0.0.1", 0)) as listener:
         return f"http://127.0.0.1:{listener.getsockname()[1]}"
-
-
-async def until(condition):
-    async with asyncio.timeout(30):
-        while not (found := await condition()):
-            await asyncio.sleep(0.01)
-    return found

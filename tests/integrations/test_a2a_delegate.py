@@ -33,7 +33,8 @@ from synaptum import (
 from synaptum.integrations.a2a import A2AAgent, delegate
 from synaptum.policies import require_approval
 from synaptum.testing import FakeGateway, calls
-from tests.integrations.servers import closed_url, listening, until
+from tests.integrations.servers import closed_url, listening
+from tests.support import until
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 

@@ -33,8 +33,8 @@ from synaptum import (
 from synaptum.integrations.a2a import A2AAgent, serve, workers
 from synaptum.policies import require_approval
 from synaptum.testing import FakeGateway, calls, says
-from tests.integrations.servers import port_of, until
-from tests.support import Bank, Spy
+from tests.integrations.servers import port_of
+from tests.support import HANG, Bank, Spy, until
 
 CARD = "/.well-known/agent-card.json"
 
@@ -63,7 +63,7 @@ class Caller:
 
 @asynccontextmanager
 async def calling(url, streaming=False):
-    async with httpx.AsyncClient(trust_env=False, verify=False, timeout=30) as http:
+    async with httpx.AsyncClient(trust_env=False, verify=False, timeout=HANG) as http:
         yield Caller(await create_client(url, ClientConfig(streaming, httpx_client=http)))
 
 
@@ -227,13 +227,19 @@ async def test_bad_requests_are_refused_and_other_runs_are_out_of_reach():
     assert len(gateway.requests) == 1
 
 
-async def test_stopping_lets_a_tool_finish_and_the_next_server_goes_on(store, caplog):
-    gate = Gate()
+async def test_stopping_lets_a_tool_finish_and_the_next_server_goes_on(store, caplog, monkeypatch):
+    gate, stop = Gate(), workers.Workers.stop
+
+    async def stop_then_release(self):
+        asyncio.get_running_loop().call_soon(gate.release.set)
+        await stop(self)
+
+    monkeypatch.setattr(workers.Workers, "stop", stop_then_release)
+    monkeypatch.setattr(workers, "GRACE", HANG)
     agent, gateway = Agent("a", tools=[gate.hold]), Spy(calls("hold"), "done")
     async with served(agent, gateway, store) as caller:
         task = await caller.send(wait=False)
         await gate.entered.wait()
-        asyncio.get_running_loop().call_later(0.05, gate.release.set)
     async with served(Agent("a"), gateway, store) as caller:
         for _ in range(3):
             assert (await caller.get(task)).status.state == State.TASK_STATE_WORKING
@@ -252,13 +258,13 @@ from tests.support import Bank
 
 async def stall(request):
     print("paid", flush=True)
-    await asyncio.sleep(60)
+    await asyncio.sleep(900)
 
 async def main():
     agent, gateway = Agent("a", tools=[Bank().pay]), FakeGateway(calls("pay", euros=5), stall)
     async with serve(agent, gateway=gateway, store=SqliteCheckpointer(sys.argv[1])) as url:
         print(url, flush=True)
-        await asyncio.sleep(60)
+        await asyncio.sleep(900)
 
 asyncio.run(main())
 """

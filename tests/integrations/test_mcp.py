@@ -24,7 +24,7 @@ from synaptum.testing import FakeGateway, calls
 from tests.integrations import mcp_server
 from tests.integrations.mcp_server import LONG, listed, make_server
 from tests.integrations.servers import closed_url, listening, port_of
-from tests.support import call_once
+from tests.support import call_once, timed_out
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 shared = pytest_asyncio.fixture(scope="module", loop_scope="module")
@@ -186,12 +186,16 @@ async def test_a_call_to_a_server_that_is_down_did_not_happen(mode, monkeypatch)
 
 
 async def test_a_process_that_never_answers_is_given_up_and_ended(monkeypatch, tmp_path):
-    monkeypatch.setattr(connection, "START_TIMEOUT", 0.05)
-    monkeypatch.setattr("mcp.client.stdio.PROCESS_TERMINATION_TIMEOUT", 0.3)
-    with pytest.raises(ConfigurationError, match=r"not ready within 0\.05 s"):
-        async with mcp_tools(["sh", "-c", 'echo $$ > "$0"; exec sleep 60', tmp_path / "pid"]):
+    pid = tmp_path / "pid"
+
+    async def connect():
+        async with mcp_tools(["sh", "-c", 'echo $$ > "$0"; exec sleep 900', pid]):
             pass
-    assert not is_alive(int((tmp_path / "pid").read_text()))
+
+    monkeypatch.setattr("mcp.client.stdio.PROCESS_TERMINATION_TIMEOUT", 0.3)
+    with pytest.raises(ConfigurationError, match="not ready within 60 s"):
+        await timed_out(connect(), 60, once=lambda: pid.exists() and pid.read_text())
+    assert not is_alive(int(pid.read_text()))
 
 
 async def test_headers_are_sent_and_a_reference_in_a_schema_is_not_fetched():

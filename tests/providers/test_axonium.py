@@ -22,6 +22,7 @@ from tests.providers.wire import (
     streamed,
     user,
 )
+from tests.support import HANG, timed_out
 
 
 async def raised_by(provider, ctx=CTX):
@@ -113,7 +114,8 @@ async def test_the_idempotency_key_covers_the_step_and_the_body(gateway):
 @pytest.mark.parametrize(("ctx", "retryable"), [(CTX, True), (ModelContext(), False)])
 async def test_a_timeout_is_retried_only_under_a_key(gateway, ctx, retryable):
     gateway.will(Answer([], then="stall"))
-    raised = await raised_by(gateway.provider(read_timeout=0.1), ctx)
+    call = raised_by(gateway.provider(read_timeout=HANG), ctx)
+    raised = await timed_out(call, HANG, once=lambda: gateway.calls)
     assert (raised.code, raised.retryable) == ("timeout", retryable)
 
 

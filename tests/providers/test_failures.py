@@ -12,6 +12,7 @@ from synaptum.providers import OpenAIChat
 from synaptum.values.errors import ContextOverflow, ProviderError
 from tests.providers.server import Answer, Server, body, stream
 from tests.providers.wire import CTX, PROVIDERS, connect, delta, request, says, streamed
+from tests.support import HANG
 
 KEY = "plain-looking-0123"
 
@@ -98,8 +99,8 @@ async def test_the_wait_is_read(refusal, headers, seconds):
 
 
 async def test_a_date_to_wait_for_becomes_seconds(refusal):
-    headers = {"retry-after": formatdate(time.time() + 600, usegmt=True)}
-    assert 500 < (await refusal(error("x"), 503, headers)).retry_after <= 600
+    headers = {"retry-after": formatdate(time.time() + 6000, usegmt=True)}
+    assert 6000 - HANG < (await refusal(error("x"), 503, headers)).retry_after <= 6000
 
 
 @pytest.mark.parametrize(

@@ -32,6 +32,7 @@ from tests.providers.wire import (
     says,
     streamed,
 )
+from tests.support import HANG
 
 HEL = delta(content="Hel")
 
@@ -51,7 +52,7 @@ async def test_calls_in_turn_share_a_connection(server):
 
 
 async def test_calls_at_once_wait_for_no_connection_and_reuse_them(server):
-    provider, all_in = connect("chat", server), threading.Barrier(120, timeout=20)
+    provider, all_in = connect("chat", server), threading.Barrier(120, timeout=HANG)
     server.answer = lambda _: (all_in.wait(), says("chat"))[1]
     for _ in range(2):
         await asyncio.gather(*(provider.complete(request(), CTX) for _ in range(120)))
@@ -62,7 +63,7 @@ async def test_a_connection_that_the_server_closed_while_idle_is_not_an_error(se
     server.will(replace(says("chat"), then="close"), says("chat"))
     provider = connect("chat", server)
     await provider.complete(request(), CTX)
-    assert await asyncio.to_thread(server.hung_up.wait, 10)
+    assert await asyncio.to_thread(server.hung_up.wait, HANG)
     assert (await provider.complete(request(), CTX)).message.text == "ok"
     assert server.connections == 2
 
@@ -71,7 +72,7 @@ async def test_an_idle_connection_is_closed_in_time(server, monkeypatch):
     monkeypatch.setattr(connections, "KEEP_ALIVE", 0)
     server.will(says("chat"))
     await connect("chat", server).complete(request(), CTX)
-    assert server.hung_up.wait(10)
+    assert server.hung_up.wait(HANG)
 
 
 async def test_closing_a_stream_closes_its_connection_at_once(server):
@@ -81,7 +82,7 @@ async def test_closing_a_stream_closes_its_connection_at_once(server):
     assert not server.hung_up.is_set()
     await deltas.aclose()
     # This blocks the loop, so nothing left for later could be what closes it.
-    assert server.hung_up.wait(10)
+    assert server.hung_up.wait(HANG)
 
 
 async def test_cancelling_a_call_closes_its_connection(server):
@@ -92,13 +93,13 @@ async def test_cancelling_a_call_closes_its_connection(server):
         await asyncio.sleep(0.001)
     call.cancel()
     await asyncio.wait([call])
-    assert server.hung_up.wait(10)
+    assert server.hung_up.wait(HANG)
     assert (await provider.complete(request(), CTX)).message.text == "ok"
 
 
 async def test_a_stream_left_open_after_its_end_is_not_waited_for(server):
     server.will(stream(HEL, DONE, then="stall"))
-    async with asyncio.timeout(10):
+    async with asyncio.timeout(HANG):
         assert (await streamed(connect("chat", server)))[1].message.text == "Hel"
 
 
@@ -126,7 +127,7 @@ gc.collect()
 def test_a_provider_outlives_its_loops_and_leaves_nothing_open(server):
     server.will(says("chat", "one"), says("chat", "two"), stream(HEL, then="stall"))
     command = [sys.executable, "-W", "always::ResourceWarning", "-c", SEVERAL_LOOPS, server.url]
-    ran = subprocess.run(command, capture_output=True, text=True, timeout=60)
+    ran = subprocess.run(command, capture_output=True, text=True, timeout=HANG)
     assert (ran.stdout.split(), ran.stderr) == (["False", "one", "two", "Hel"], "")
 
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from synaptum import JournalError, PostgresCheckpointer, Status, ToolStep, control
 from synaptum.integrations.temporal import Fleet
 from tests.services.payments import agent, start_worker
-from tests.services.waiting import until
+from tests.support import until
 
 WORKERS, MOST_OPEN_RUNS = 3, 100
 

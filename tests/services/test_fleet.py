@@ -30,8 +30,8 @@ from synaptum.integrations.temporal import Fleet, activity
 from synaptum.policies import require_approval
 from synaptum.testing import FakeGateway, calls, says
 from tests.services.servers import free_port
-from tests.services.waiting import until, working
-from tests.support import Bank, Spy, outline
+from tests.services.waiting import working
+from tests.support import Bank, Spy, outline, until
 
 PAYMENT = (calls("pay", euros=5), "done")
 

@@ -14,7 +14,7 @@ import pytest
 from synaptum import Agent, Session, SqliteCheckpointer, control
 from synaptum.testing import FakeGateway
 from tests.doc_blocks import blocks
-from tests.services.waiting import until
+from tests.support import until
 
 GUIDE = Path(__file__).parents[2] / "docs/guides/scaling.md"
 PIPES = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}

@@ -29,8 +29,7 @@ from synaptum.testing.contract.bench import batch
 from tests.durability import scenario
 from tests.services.relay import relayed
 from tests.services.servers import PASSWORD, sql
-from tests.services.waiting import until
-from tests.support import Bank, Spy
+from tests.support import Bank, Spy, until
 
 HAS_SCHEMA = "SELECT count(*) FROM pg_namespace WHERE nspname = 'synaptum'"
 END_LEASES = "UPDATE synaptum.runs SET held_until = now()"

@@ -20,7 +20,8 @@ from synaptum.stores.postgres.database import Database
 from tests.durability.scenario import PROCESSES
 from tests.services import payments
 from tests.services.chaos import Chaos, Plan
-from tests.services.waiting import until, working
+from tests.services.waiting import working
+from tests.support import until
 
 PAYMENT = "000003-tool"
 

@@ -1,16 +1,7 @@
 import asyncio
-import inspect
 from contextlib import asynccontextmanager, suppress
 
-
-async def until(condition):
-    """Wait for a condition's first true value. The bound only turns a hang into a failure."""
-    async with asyncio.timeout(120):
-        while True:
-            value = condition()
-            if value := await value if inspect.isawaitable(value) else value:
-                return value
-            await asyncio.sleep(0.03)
+from tests.support import HANG
 
 
 @asynccontextmanager
@@ -18,7 +9,7 @@ async def working(fleet, *arguments, **options):
     """Be a worker for the length of the block."""
     worker = asyncio.create_task(fleet.work(*arguments, **options))
     try:
-        async with asyncio.timeout(120):
+        async with asyncio.timeout(HANG):
             yield worker
     finally:
         worker.cancel()

@@ -22,7 +22,7 @@ from synaptum import (
 )
 from synaptum.control import delete, pending, runs
 from synaptum.testing import FakeGateway, calls
-from tests.support import Bank
+from tests.support import HANG, Bank
 
 
 @pytest.fixture
@@ -178,7 +178,7 @@ def test_a_store_that_is_never_closed_lets_its_process_end_quietly(path):
         "print(s.Agent('a').run_sync('go', session=session).output)"
     )
     command = [sys.executable, "-X", "dev", "-c", program, str(path)]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=60)
+    done = subprocess.run(command, capture_output=True, text=True, timeout=HANG)
     assert (done.stdout, done.stderr) == ("done\n", "")
     assert sorted(os.listdir(path.parent)) == ["runs.db", "runs.db-owners"]
 
@@ -213,6 +213,6 @@ async def test_a_tool_that_reads_the_stores_folder_and_forks_disturbs_no_lock(tm
     (tmp_path / "program.py").write_text(READS_ITS_OWN_STORE)
     command = [sys.executable, tmp_path / "program.py", tmp_path / "s.db", "owner"]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as owner:
-        assert (owner.stdout.readline(), owner.wait(60)) == (b"running\n", 9)
+        assert (owner.stdout.readline(), owner.wait(HANG)) == (b"running\n", 9)
         run = await SqliteCheckpointer(tmp_path / "s.db").load("r")
     assert run.status is Status.RESUMABLE and run.steps[1].result is not None
