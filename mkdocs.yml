@@ -34,6 +34,7 @@ theme:
   favicon: assets/logo.svg
   features:
     - content.code.copy
+    - content.tabs.link
     - navigation.footer
     - navigation.indexes
     - navigation.prune
@@ -94,6 +95,8 @@ markdown_extensions:
       pygments_lang_class: true
   - pymdownx.superfences:
       preserve_tabs: true
+  - pymdownx.tabbed:
+      alternate_style: true
   - toc:
       permalink: true
       toc_depth: 3

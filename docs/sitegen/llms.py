@@ -9,8 +9,9 @@ from urllib.parse import quote
 
 from mkdocs.structure.files import File
 
-from sitegen import files
+from sitegen import address, files
 from sitegen.reference import Module
+from sitegen.words import WORDS
 from synaptum.literate.page import document
 from synaptum.literate.site import Published
 from synaptum.literate.text import fenced, first_sentence
@@ -18,21 +19,28 @@ from synaptum.literate.text import fenced, first_sentence
 _FULL = "llms-full.txt"
 
 
-def write(examples: Sequence[Published], modules: Sequence[Module]) -> None:
+def write(examples: Sequence[Published], modules: Sequence[Module], wheel: Path) -> None:
     config = files.config()
     guides = {
-        f"guides/{file.name}": file.read_text(encoding="utf-8")
+        f"guides/{file.name}": address.fill(file.read_text(encoding="utf-8"))
         for file in sorted(Path(config.docs_dir, "guides").glob("*.md"))
     }
-    top = [f"# {config.site_name}", f"> {config.site_description}"]
+    top = [f"# {config.site_name}", f"> {config.site_description}", *_install(wheel)]
     files.write("llms.txt", document([*top, *_listing(guides, examples, modules)]))
     files.write(_FULL, document([*top, *guides.values(), *_whole(examples, modules)]))
+
+
+def _install(wheel: Path) -> Iterator[str]:
+    yield "The package called `synaptum` on PyPI is not this project. Install it from this site:"
+    yield fenced(address.fill(f'pip install "synaptum @ {address.MARK}{wheel.name}"'), "sh")
+    if not address.known():
+        yield WORDS["en"].this_site
 
 
 def _listing(
     guides: dict[str, str], examples: Sequence[Published], modules: Sequence[Module]
 ) -> Iterator[str]:
-    yield "Each example is one tested file, which runs with no model and no set-up."
+    yield "Each example is one tested file, which runs without a model or a key."
     yield "## Guides"
     yield "\n".join(_item(*_title_and_summary(text), path) for path, text in guides.items())
     yield "## Examples"

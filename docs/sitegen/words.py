@@ -30,6 +30,9 @@ class Panel:
 
 @dataclass(frozen=True)
 class Words:
+    in_a_clone: str
+    this_site: str
+    live: str
     panel: Panel
     cannot_run: str
     needs: dict[str, str]
@@ -41,6 +44,11 @@ class Words:
 
 WORDS: dict[Language, Words] = {
     "en": Words(
+        in_a_clone="In a clone",
+        this_site="In the commands, replace THIS_SITE with the address of this site's home page.",
+        live="It needs no key. A script stands in for the model, while the tools and the journal "
+        "are the real ones. Set `SYNAPTUM_BASE_URL` and the same file asks a live model instead, "
+        "so its answers will differ from these. [Models](/guides/models.md) has the details.",
         panel=Panel(
             run="Run it here",
             stop="Stop",
@@ -72,6 +80,13 @@ WORDS: dict[Language, Words] = {
         uses="In the reference:",
     ),
     "es": Words(
+        in_a_clone="En un clon",
+        this_site="En los comandos, sustituye THIS_SITE por la dirección de la página de inicio "
+        "de este sitio.",
+        live="No necesita claves. Un guion hace de modelo, mientras que las herramientas y el "
+        "diario son los auténticos. Si defines `SYNAPTUM_BASE_URL`, el programa consulta a un "
+        "modelo real, cuyas respuestas serán distintas de estas. Los detalles están en la guía "
+        "[Models](/guides/models.md), en inglés.",
         panel=Panel(
             run="Ejecutar aquí",
             stop="Detener",

@@ -38,18 +38,24 @@ class Quiet(SimpleHTTPRequestHandler):
 
 
 @pytest.fixture(scope="session")
-def site(tmp_path_factory):
+def host(tmp_path_factory):
+    """A served folder, for sites to be built in."""
     root = tmp_path_factory.mktemp("served")
     with ThreadingHTTPServer(("127.0.0.1", 0), partial(Quiet, directory=root)) as server:
-        built = Site(root / "project", f"http://127.0.0.1:{server.server_port}/project/")
-        command = [sys.executable, "-m", "mkdocs", "build", "--strict", "-d", built.folder]
-        env = {**os.environ, "SITE_URL": built.url}
-        done = subprocess.run(command, cwd=PROJECT, env=env, capture_output=True, text=True)
-        assert done.returncode == 0, done.stderr
-        assert "without the Run button" not in done.stderr, done.stderr
         threading.Thread(target=server.serve_forever, daemon=True).start()
-        yield built
+        yield Site(root, f"http://127.0.0.1:{server.server_port}/")
         server.shutdown()
+
+
+@pytest.fixture(scope="session")
+def site(host):
+    built = Site(host.folder / "project", f"{host.url}project/")
+    command = [sys.executable, "-m", "mkdocs", "build", "--strict", "-d", built.folder]
+    env = {**os.environ, "SITE_URL": built.url}
+    done = subprocess.run(command, cwd=PROJECT, env=env, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert "without the Run button" not in done.stderr, done.stderr
+    return built
 
 
 @pytest.fixture

@@ -10,10 +10,11 @@ from pathlib import Path
 import pytest
 from hatchling.builders.wheel import WheelBuilder
 
+from synaptum import ConfigurationError
 from synaptum.cli.errors import CommandError
 from synaptum.cli.new import needs, templates
-from synaptum.cli.new.origin import Origin, origin_from
 from synaptum.cli.new.project import project_files
+from synaptum.values.origin import Origin, origin_from
 
 ROOT = Path(__file__).parents[2]
 FIRST = "agents/01_one_agent_one_tool"
@@ -120,11 +121,11 @@ def test_origins(tmp_path):
     )
     folder = tmp_path / "a é"
     plain = json.dumps({"url": folder.as_uri(), "dir_info": {}})
-    with pytest.raises(CommandError, match="a é, which is gone"):
+    with pytest.raises(ConfigurationError, match="a é, which is gone"):
         origin_from(plain)
     folder.mkdir()
     assert origin_from(plain) == Origin(folder.as_uri())
-    with pytest.raises(CommandError, match="Nothing records"):
+    with pytest.raises(ConfigurationError, match="Nothing records"):
         origin_from(None)
 
 

@@ -2,7 +2,6 @@
 
 import logging
 import socket
-from pathlib import Path
 
 import pytest
 
@@ -10,7 +9,6 @@ from sitegen.playground.panel import OBSERVER, lacking, playground
 from sitegen.words import WORDS
 from synaptum.literate.catalogue import Catalogue
 
-PROJECT = Path(__file__).parents[2]
 IN_THE_BROWSER = {"msgspec", "synaptum", "typing_extensions"}
 THREADS_THAT_A_BROWSER_DOES_WITHOUT = """
     import asyncio, synaptum
@@ -52,7 +50,7 @@ def test_without_it_there_is_no_button_and_one_line_says_so(missing, tmp_path, m
         monkeypatch.setenv("npm_config_cache", str(tmp_path / "npm"))
         if missing == "npm":
             monkeypatch.setenv("PATH", str(tmp_path))
-        addition = playground(PROJECT, Catalogue.at(PROJECT / "examples"), tmp_path / "cache")
+        addition = playground(tmp_path / "ours.whl", Catalogue.at(tmp_path), tmp_path / "cache")
     (record,) = caplog.records
     assert record.levelno == logging.INFO  # A warning would fail a strict build.
     assert record.message.startswith("Building without the Run button: npm ")

@@ -62,4 +62,4 @@ def test_a_lease_must_be_a_sensible_time(lease):
 def test_a_missing_extra_says_what_to_install(package, use, extra):
     program = f"import sys; sys.modules[{package!r}] = None; import synaptum; {use}"
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
-    assert f"synaptum[{extra}]" in done.stderr.splitlines()[-1]
+    assert f"[{extra}]" in done.stderr.splitlines()[-1]

@@ -21,9 +21,9 @@ OBSERVER = HERE / "observer.py"
 _ASSETS = "assets/playground"
 
 
-def playground(project: Path, catalogue: Catalogue, cache: Path) -> Addition:
+def playground(wheel: Path, catalogue: Catalogue, cache: Path) -> Addition:
     try:
-        runtime = prepare(project, cache)
+        runtime = prepare(wheel, cache)
     except Unavailable as error:
         # Not a warning, which --strict would turn into a failure.
         files.log.info("Building without the Run button: %s.", error)
@@ -52,7 +52,8 @@ def lacking(run: Run, packages: Collection[str], words: Words) -> str:
 def _publish(runtime: Runtime) -> None:
     for file in [*runtime.files, *(HERE / "browser").glob("*.*")]:
         files.write(f"{_ASSETS}/{file.name}", file.read_bytes())
-    settings = {"wheels": [wheel.name for wheel in runtime.wheels], "maxBytes": MAX_OUTPUT_BYTES}
+    wheels = [*(wheel.name for wheel in runtime.wheels), f"../../{runtime.ours.name}"]
+    settings = {"wheels": wheels, "maxBytes": MAX_OUTPUT_BYTES}
     files.write(f"{_ASSETS}/settings.json", json.dumps(settings))
     files.config().extra_javascript.append(f"{_ASSETS}/panel.js")
     files.config().extra_css.append(f"{_ASSETS}/panel.css")

@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-import hashlib
 import json
 import shutil
 import subprocess
 import sys
-import tempfile
 import zipfile
-from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
 
+from sitegen.cache import cached, digest, tree
 from sitegen.files import log
 
 HERE = Path(__file__).parent
@@ -38,7 +36,10 @@ class Unavailable(Exception):
 
 @dataclass(frozen=True)
 class Runtime:
+    """What was fetched, and our own wheel, which the site publishes with or without these."""
+
     files: list[Path]
+    ours: Path
 
     @property
     def wheels(self) -> list[Path]:
@@ -47,38 +48,21 @@ class Runtime:
     def packages(self) -> set[str]:
         """The names that its wheels let a program import."""
         names: set[str] = set()
-        for wheel in self.wheels:
+        for wheel in [*self.wheels, self.ours]:
             with zipfile.ZipFile(wheel) as archive:
                 names |= {name.split("/")[0].removesuffix(".py") for name in archive.namelist()}
         return names
 
 
-def prepare(project: Path, cache: Path) -> Runtime:
+def prepare(ours: Path, cache: Path) -> Runtime:
     """Raises `Unavailable` if the cache lacks something, and npm or a registry is out of reach."""
     names = [*_PACKAGES, _PRICES] if find_spec("genai_prices") else _PACKAGES
     pins = [f"{name}=={version(name)}" for name in names]
-    recipe = _digest([HERE / "package.json", HERE / "editor.js", Path(__file__)])
-    scripts = _cached(cache / "scripts", recipe, _fetch_scripts)
+    recipe = digest([HERE / "package.json", HERE / "editor.js", Path(__file__)])
+    scripts = cached(cache / "scripts", recipe, _fetch_scripts)
     lock = scripts / "pyodide-lock.json"
-    wheels = _cached(cache / "wheels", f"{recipe}{pins}", lambda to: _fetch_wheels(pins, lock, to))
-    sources = [project / "pyproject.toml", *_tree(project / "src"), *_tree(project / "examples")]
-    ours = _cached(cache / "ours", _digest(sources), lambda to: _build_wheel(project, to))
-    return Runtime([file for folder in (scripts, wheels, ours) for file in _tree(folder)])
-
-
-def _cached(shelf: Path, key: str, fill: Callable[[Path], None]) -> Path:
-    """The folder that `fill` made for this key. It appears whole, and replaces older ones."""
-    folder = shelf / hashlib.sha256(key.encode()).hexdigest()[:16]
-    if not folder.is_dir():
-        shelf.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".", dir=shelf) as scratch:
-            (draft := Path(scratch, "draft")).mkdir()
-            fill(draft)
-            if not folder.is_dir():  # Another build may have been quicker.
-                draft.rename(folder)
-        for old in set(shelf.glob("[!.]*")) - {folder}:
-            shutil.rmtree(old, ignore_errors=True)
-    return folder
+    wheels = cached(cache / "wheels", f"{recipe}{pins}", lambda to: _fetch_wheels(pins, lock, to))
+    return Runtime([*tree(scripts), *tree(wheels)], ours)
 
 
 def _fetch_scripts(target: Path) -> None:
@@ -103,12 +87,6 @@ def _fetch_wheels(pins: list[str], lock: Path, target: Path) -> None:
     _call("pip download", command, target)
 
 
-def _build_wheel(project: Path, target: Path) -> None:
-    from hatchling.builders.wheel import WheelBuilder  # Slow to import, and seldom needed.
-
-    list(WheelBuilder(str(project)).build(directory=str(target), versions=["standard"]))
-
-
 def _call(what: str, command: list[str], folder: Path) -> None:
     try:
         done = subprocess.run(command, cwd=folder, capture_output=True, timeout=_PATIENCE)
@@ -118,15 +96,3 @@ def _call(what: str, command: list[str], folder: Path) -> None:
         lines = done.stderr.decode(errors="replace").splitlines()
         cause = next((line for line in lines if "error" in line.lower()), "no reason given")
         raise Unavailable(f"{what} failed ({cause.strip()[:200]})")
-
-
-def _tree(folder: Path) -> list[Path]:
-    found = (path for path in folder.rglob("*") if "__pycache__" not in path.parts)
-    return sorted(path for path in found if path.is_file())
-
-
-def _digest(paths: Iterable[Path]) -> str:
-    digest = hashlib.sha256()
-    for path in paths:
-        digest.update(bytes(path) + hashlib.sha256(path.read_bytes()).digest())
-    return digest.hexdigest()

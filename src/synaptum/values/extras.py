@@ -7,9 +7,16 @@ from synaptum.values.errors import ConfigurationError
 
 def missing_extra(name: str) -> ConfigurationError:
     """The error to raise from an `ImportError` of the packages that the extra `name` brings."""
-    # The command has a path, because our name on PyPI belongs to an unrelated package.
+    # Imported here, so that `import synaptum` does not wait for urllib and package metadata.
+    from synaptum.values.origin import installed_origin
+
+    try:
+        advice = installed_origin().advice([name])
+    except ConfigurationError:
+        advice = (
+            f'`pip install "synaptum[{name}] @ URL"`, where URL is the address of its wheel, '
+            "because the package called synaptum on PyPI is not this project"
+        )
     return ConfigurationError(
-        f"This needs Synaptum's `{name}` extra, which is not installed. Install it with "
-        f'`pip install "path/to/synaptum[{name}]"`, giving the folder or wheel that Synaptum came '
-        f'from, or with `pip install "synaptum[{name}] @ git+URL"`.'
+        f"This needs Synaptum's `{name}` extra, which is not installed. Install it with {advice}."
     )

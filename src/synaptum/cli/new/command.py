@@ -24,7 +24,8 @@ def new(
 ) -> None:
     """Start a project from an example, or list the examples."""
     # Imported here, so that the other commands do not wait for urllib and package metadata.
-    from synaptum.cli.new import origin, project, templates
+    from synaptum.cli.new import project, templates
+    from synaptum.values.origin import installed_origin
 
     out = Terminal()
     if folder is None and example is None:
@@ -36,7 +37,7 @@ def new(
     if folder is None or example is None:
         raise CommandError("Give FOLDER and --from EXAMPLE. `synaptum new` lists the examples.")
     template = templates.find(example)
-    contents = project.project_files(folder.resolve().name, template, origin.installed_origin())
+    contents = project.project_files(folder.resolve().name, template, installed_origin())
     _require_room(folder, contents)
     project.write(folder, contents)
     out.line(f"Made {folder} from {template.name}. Next:")

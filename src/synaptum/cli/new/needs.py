@@ -7,6 +7,19 @@ import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from importlib import metadata
+from typing import NamedTuple
+
+
+class Needs(NamedTuple):
+    """Synaptum's extras, and the other distributions that a program imports."""
+
+    extras: list[str]
+    packages: list[str]
+
+
+def of(source: bytes) -> Needs:
+    imported = imports(source)
+    return Needs(extras(imported, metadata.requires("synaptum") or ()), distributions(imported))
 
 
 def imports(source: bytes) -> set[str]:

@@ -14,8 +14,8 @@ from pathlib import Path
 
 from synaptum.cli.errors import CommandError
 from synaptum.cli.new import needs
-from synaptum.cli.new.origin import Origin
 from synaptum.cli.new.templates import Template
+from synaptum.values.origin import Origin
 
 _TEST, _SNAPSHOT = "tests/test_agent.py", "tests/snapshot.txt"
 
@@ -72,10 +72,8 @@ _GITIGNORE = "__pycache__/\n.pytest_cache/\n.venv/\n*.db\n*.db-*\n"
 
 def project_files(folder_name: str, template: Template, origin: Origin) -> dict[str, bytes]:
     """Every file by its path. The example is run once, elsewhere, to record its snapshot."""
-    name, imported = _project_name(folder_name), needs.imports(template.source)
-    extras = needs.extras(imported, metadata.requires("synaptum") or ())
-    ours = f"synaptum[{','.join(extras)}]" if extras else "synaptum"
-    requirements = [f"{ours} @ {origin.url}", *needs.distributions(imported)]
+    name, needed = _project_name(folder_name), needs.of(template.source)
+    requirements = [origin.requirement(needed.extras), *needed.packages]
     readme = _README.format(
         name=name,
         example=template.name,

@@ -1,0 +1,61 @@
+"""An example's "How to run it": the commands that take a reader from an empty folder to its run."""
+
+from __future__ import annotations
+
+import shlex
+from pathlib import Path, PurePosixPath
+from textwrap import indent
+from urllib.parse import quote
+
+from sitegen import address
+from sitegen.usage import dotted_names
+from sitegen.words import WORDS
+from synaptum.cli.new import needs
+from synaptum.literate.catalogue import Catalogue
+from synaptum.literate.page import document
+from synaptum.literate.parse import Example
+from synaptum.literate.run import Run
+from synaptum.literate.site import Replacement
+from synaptum.literate.text import fenced
+from synaptum.values.origin import Origin
+
+_LIVE = "synaptum.testing.scripted_or_live"
+
+
+def how_to_run(wheel: Path, catalogue: Catalogue) -> Replacement:
+    def render(example: Example, _: Run) -> str:
+        language, shown = catalogue.folder(example.key).language, catalogue.shown(example.key)
+        words = WORDS[language]
+        tabs = _from_the_site(shown, needs.of(example.raw), wheel)
+        tabs[words.in_a_clone] = [f"{catalogue.settings.command} {shlex.quote(shown)}"]
+        return document(
+            [
+                f"## {catalogue.labels(example.key).how_to_run}",
+                address.note(language),
+                *(address.fill(_tab(title, commands)) for title, commands in tabs.items()),
+                words.live if _LIVE in dotted_names(example.source) else "",
+            ]
+        )
+
+    return Replacement("command", render)
+
+
+def _from_the_site(path: str, needed: needs.Needs, wheel: Path) -> dict[str, list[str]]:
+    ours = Origin(address.MARK + wheel.name).requirement(needed.extras)
+    packages = [f'"{ours}"', *needed.packages]
+    name = shlex.quote(PurePosixPath(path).name)
+    download = f'curl -fL -o {name} "{address.MARK}{quote(path)}"'
+    return {
+        "uv": [download, f"uv run --with {' --with '.join(packages)} {name}"],
+        "pip": [
+            "python3 -m venv .venv",
+            "source .venv/bin/activate",
+            f"pip install {' '.join(packages)}",
+            download,
+            f"python {name}",
+        ],
+    }
+
+
+def _tab(title: str, commands: list[str]) -> str:
+    return f'=== "{title}"\n\n' + indent(fenced("\n".join(commands), "sh"), "    ")

@@ -1,0 +1,167 @@
+"""A reader who has only the site copies its commands into a shell, in an empty folder.
+
+This runs the shell blocks of docs/index.md and docs/guides/install.md. Synaptum comes from the
+site, and its dependencies from the registry that pip and uv are set up to use.
+"""
+
+import html
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tomllib
+from pathlib import Path
+
+import pytest
+from uv import find_uv_bin
+
+PROJECT = Path(__file__).parents[2]
+FIRST = "examples/agents/01_one_agent_one_tool"
+WITH_PACKAGES = "examples/agents/18_traces"
+INSTALLERS = ["uv", "pip"]
+
+
+@pytest.fixture
+def shell(tmp_path):
+    """Runs commands for someone who has Python, curl and uv, and none of our environment."""
+    programs, folder = tmp_path / "bin", tmp_path / "empty"
+    programs.mkdir()
+    folder.mkdir()
+    uv = Path(find_uv_bin())
+    for name, file in {"python3": sys.executable, "uv": uv, "uvx": uv.with_name("uvx")}.items():
+        (programs / name).symlink_to(Path(file).resolve())
+    env = {k: v for k, v in os.environ.items() if not k.startswith(("VIRTUAL_ENV", "PYTEST_"))}
+    env |= {"PATH": f"{programs}:{os.defpath}", "UV_PYTHON": str(Path(sys.executable).resolve())}
+
+    def run(commands, status=0):
+        done = subprocess.run(
+            ["bash", "-ec", commands], cwd=folder, env=env, capture_output=True, text=True
+        )
+        assert done.returncode == status, done.stdout + done.stderr
+        return done.stderr if status else done.stdout
+
+    run.folder = folder
+    return run
+
+
+@pytest.fixture(scope="module")
+def bare_site(host, tmp_path_factory):
+    """The address of a site with one example, built with no SITE_URL, no npm and no cache."""
+    copy = tmp_path_factory.mktemp("project")
+    for folder in ("docs", "src"):
+        shutil.copytree(PROJECT / folder, copy / folder)
+    for file in ("mkdocs.yml", "pyproject.toml", "README.md", f"{FIRST}.py"):
+        (copy / file).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(PROJECT / file, copy / file)
+    command = [sys.executable, "-m", "mkdocs", "build", "-d", host.folder / "my $ite/v1"]
+    env = {k: v for k, v in os.environ.items() if k != "SITE_URL"} | {"PATH": ""}
+    done = subprocess.run(command, cwd=copy, env=env, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert "npm is not installed" in done.stderr
+    return f"{host.url}my%20$ite/v1/"
+
+
+async def copied(tab, page, installer):
+    """What the copy button of an installer's tab puts on the clipboard."""
+    await tab.context.grant_permissions(["clipboard-read"])
+    await tab.goto(page)
+    await tab.locator(".tabbed-labels").get_by_text(installer, exact=True).click()
+    await tab.locator(".tabbed-block:visible [data-clipboard-target]").click()
+    return await tab.evaluate("navigator.clipboard.readText()")
+
+
+async def blocks(tab, page):
+    await tab.goto(page)
+    found = await tab.locator(".language-sh code").all_text_contents()
+    return [block.strip() for block in found]
+
+
+def wheel_of(site):
+    (wheel,) = site.folder.glob("*.whl")
+    return site.url + wheel.name
+
+
+@pytest.mark.parametrize("installer", INSTALLERS)
+async def test_from_the_home_page_to_a_project_with_an_extra(tab, site, shell, installer):
+    commands = await copied(tab, ".", installer)
+    assert commands.strip() in await blocks(tab, "guides/install/")
+    assert "1 passed" in shell(commands)
+    declared = tomllib.loads((shell.folder / "my-agent/pyproject.toml").read_text())
+    assert declared["project"]["dependencies"] == [f"synaptum @ {wheel_of(site)}"]
+
+    inside = {"uv": "cd my-agent", "pip": "source .venv/bin/activate"}[installer]
+    python = {"uv": "uv run python", "pip": "python"}[installer]
+    use = f"{python} -c 'import synaptum.integrations.otel'"
+    error = shell(f"{inside}\n{use}", status=1)
+    advice = re.search(f"`({installer} .+?)`", error)[1]
+    shell(f"{inside}\n{advice}\n{use}")
+
+
+@pytest.mark.parametrize("installer", INSTALLERS)
+async def test_an_example_that_needs_packages_prints_what_its_page_shows(tab, shell, installer):
+    printed = shell(await copied(tab, f"{WITH_PACKAGES}/", installer))
+    shown = await tab.locator(".language-text code").all_text_contents()
+    lines = "".join(shown).splitlines()
+    assert len(lines) > 3
+    assert set(lines) <= {*printed.splitlines(), ""}
+
+
+async def test_the_guide_adds_extras_to_a_project(tab, shell):
+    (command,) = [block for block in await blocks(tab, "guides/install/") if "[mcp" in block]
+    add = command.replace("pip install", "uv add")
+    shell(f"uv init --bare\n{add}\nuv run python -c 'import synaptum.integrations.mcp'")
+
+
+async def test_a_site_built_without_its_address_or_npm_still_installs(browser, bare_site, shell):
+    tab = await browser.new_page(base_url=bare_site)
+    assert "1 passed" in shell(await copied(tab, ".", "uv"))
+    assert "Northpost" in shell(await copied(tab, f"{FIRST}/", "uv"))
+    assert "THIS_SITE" not in await tab.locator("article").inner_text()
+
+
+@pytest.mark.parametrize("page", [".", "guides/install/", f"{FIRST}/", "llms.txt", "llms-full.txt"])
+async def test_without_javascript_the_address_is_there_or_explained(browser, site, bare_site, page):
+    tab = await browser.new_page(java_script_enabled=False)
+    await tab.goto(site.url + page)
+    text = await tab.locator("body").inner_text()
+    assert f'"synaptum @ {wheel_of(site)}"' in text
+    assert "replace THIS_SITE" not in text
+    await tab.goto(bare_site + page)
+    text = await tab.locator("body").inner_text()
+    assert text.index("replace THIS_SITE with") < text.index('"synaptum @ THIS_SITE/synaptum-')
+
+
+def test_no_command_on_the_site_asks_a_registry_for_our_name(site):
+    bare_name = re.compile(
+        r"""(?:pip install|uv add|uvx|--from|--with) ["']?synaptum(\[.*?\])?+(?! @)"""
+    )
+    pages = [*site.folder.rglob("*.html"), *site.folder.glob("*.txt")]
+    texts = [html.unescape(re.sub("<.*?>", "", page.read_text(encoding="utf-8"))) for page in pages]
+    assert bare_name.search('pip install "synaptum[mcp]"')
+    assert [page for page, text in zip(pages, texts, strict=True) if bare_name.search(text)] == []
+
+
+async def test_download_saves_the_file(tab):
+    await tab.goto(f"{FIRST}/")
+    async with tab.expect_download() as saving:
+        await tab.locator("p", has_text="Download").get_by_role("link").click()
+    download = await saving.value
+    assert download.suggested_filename == f"{Path(FIRST).name}.py"
+    assert (await download.path()).read_bytes() == (PROJECT / f"{FIRST}.py").read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("page", "says", "never"),
+    [
+        (FIRST, "asks a live model", "synaptum["),
+        ("examples/agents/13_a_cache_regression", "In a clone", "model"),
+        ("examples/agents/17_an_agent_over_a2a", "synaptum[a2a] @", "[mcp]"),
+        ("examples/es/01_bucle", "consulta a un modelo real", "In a clone"),
+    ],
+)
+async def test_how_to_run_it_is_true_for_its_page(tab, page, says, never):
+    await tab.goto(f"{page}/")
+    section = "".join(await tab.locator(".tabbed-set, .tabbed-set + p").all_text_contents())
+    assert says in section
+    assert never not in section
