@@ -13,7 +13,7 @@ from hatchling.builders.wheel import WheelBuilder
 from synaptum import ConfigurationError
 from synaptum.cli.errors import CommandError
 from synaptum.cli.new import needs, templates
-from synaptum.cli.new.project import project_files
+from synaptum.cli.new.project import project_files, write
 from synaptum.values.origin import Origin, origin_from
 
 ROOT = Path(__file__).parents[2]
@@ -67,6 +67,43 @@ def test_from_a_wheel_to_a_project_whose_test_passes_until_it_drifts(tmp_path):
     assert "1 failed" in python("-m", "pytest", cwd=project, **settings).stdout
 
 
+@pytest.fixture(scope="module")
+def starter():
+    """The first example's project, with a tool that prints nothing, so only its run can differ."""
+    source = re.sub(rb" +print\(f\"\(looking up.*\n", b"", templates.find(FIRST).source)
+    assert b"looking up" not in source
+    return project_files("p", templates.Template(FIRST, source), SOMEWHERE)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "complaint"),
+    [
+        ("return ORDERS.get(", "raise OSError(", "the tool find_order raised OSError"),
+        ("return ORDERS.get(", "return 'GARBAGE' or ORDERS.get(", "result: GARBAGE"),
+        ('calls("find_order", order_id="A-1042"),', "", "-   call find_order"),
+        ("tools=[find_order]", "tools=[]", '-     result: {"status":"shipped"'),
+    ],
+    ids=["raises", "garbled", "not called", "not offered"],
+)
+def test_its_test_fails_for_a_broken_tool_though_the_answer_is_the_same(
+    starter, old, new, complaint, tmp_path
+):
+    write(tmp_path, starter | {"agent.py": starter["agent.py"].replace(old.encode(), new.encode())})
+    assert "on its way with Northpost" in python("agent.py", cwd=tmp_path).stdout
+    report = python("-m", "pytest", cwd=tmp_path, PYTEST_DISABLE_PLUGIN_AUTOLOAD="1").stdout
+    assert "1 failed" in report
+    assert complaint in report
+
+
+@pytest.mark.parametrize(("body", "accepted"), [("return 7 or (", True), ("raise OSError(", False)])
+def test_a_change_can_be_accepted_but_an_exception_cannot(starter, body, accepted, tmp_path):
+    changed = starter["agent.py"].replace(b"return ORDERS.get(", body.encode())
+    write(tmp_path, starter | {"agent.py": changed})
+    assert (python("tests/test_agent.py", cwd=tmp_path).returncode == 0) is accepted
+    assert ("result: 7" in (tmp_path / "tests/snapshot.txt").read_text()) is accepted
+    assert ('Northpost","arrives' in (tmp_path / "tests/snapshot.txt").read_text()) != accepted
+
+
 async def test_it_lists_the_examples_of_a_checkout(cli):
     lines = (await cli("new")).out.splitlines()
     assert [FIRST, "One agent, one tool"] in [line.split(maxsplit=1) for line in lines]
@@ -99,7 +136,7 @@ async def test_it_overwrites_nothing(cli, tiny, mine):
 
 def test_an_example_that_cannot_run_says_what_it_needs():
     template = templates.Template("x", b"import synaptum_absent\nimport mkdocs\n")
-    with pytest.raises(CommandError, match=r"synaptum\[site\] @ file.* has `synaptum_absent`"):
+    with pytest.raises(CommandError, match=r"(?s)synaptum\[site\] @ file.*has `synaptum_absent`"):
         project_files("p", template, SOMEWHERE)
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import shlex
+import shutil
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated
@@ -12,6 +13,9 @@ import typer
 
 from synaptum.cli.errors import CommandError
 from synaptum.cli.terminal import Terminal
+
+_UV = ("uv run agent.py", "uv run pytest")
+_PIP = ("python agent.py", "pip install pytest", "pytest")
 
 
 def new(
@@ -41,7 +45,7 @@ def new(
     _require_room(folder, contents)
     project.write(folder, contents)
     out.line(f"Made {folder} from {template.name}. Next:")
-    for command in (f"cd {shlex.quote(str(folder))}", "uv run agent.py", "uv run pytest"):
+    for command in (f"cd {shlex.quote(str(folder))}", *(_UV if shutil.which("uv") else _PIP)):
         out.line((f"  {command}", "cyan"))
 
 

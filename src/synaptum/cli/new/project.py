@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import json
 import re
-import subprocess
-import sys
 import tempfile
 import unicodedata
 from importlib import metadata
@@ -15,6 +13,7 @@ from pathlib import Path
 from synaptum.cli.errors import CommandError
 from synaptum.cli.new import needs
 from synaptum.cli.new.templates import Template
+from synaptum.literate import ExampleError, run_program
 from synaptum.values.origin import Origin
 
 _TEST, _SNAPSHOT = "tests/test_agent.py", "tests/snapshot.txt"
@@ -33,6 +32,8 @@ dev = ["pytest>=8"]
 
 [tool.pytest.ini_options]
 pythonpath = ["."]
+# Show the whole difference from the snapshot.
+verbosity_assertions = "2"
 """
 
 _EDITABLE = """
@@ -47,8 +48,8 @@ An agent built on Synaptum. It began as the example `{example}`: {title}.
 
 ```sh
 uv run agent.py                    # run it
-uv run pytest                      # check that it prints what tests/snapshot.txt holds
-uv run python tests/test_agent.py  # accept what it prints now
+uv run pytest                      # check that it still does what tests/snapshot.txt holds
+uv run python tests/test_agent.py  # accept what it does now
 ```
 
 Without uv, leave out `uv run`, start the agent with `python agent.py`, and first install this in
@@ -62,8 +63,11 @@ A script in `agent.py` stands in for the model, so it needs no key. Where the sc
 `scripted_or_live`, setting `SYNAPTUM_BASE_URL`, `SYNAPTUM_MODEL` and `SYNAPTUM_API_KEY` puts a
 real model in its place. The test always uses the script.
 
-Tests of your own can import from `agent`. Importing runs the file, so first move the lines that
-start a run under `if __name__ == "__main__":`.
+The snapshot holds what the agent printed, and each tool call with its arguments and its result. So
+the test fails if a tool returns something else or is no longer called. It also fails if a tool
+raises an exception, unless `agent.py` has a comment such as `# expected: pay raises TimeoutError`.
+
+Tests of your own can import the agent and its tools from `agent`.
 """
 
 # Journals hold prompts and results, so they stay out of version control.
@@ -80,12 +84,10 @@ def project_files(folder_name: str, template: Template, origin: Origin) -> dict[
         title=template.title.rstrip("."),
         requirements=" ".join(map(_quoted, requirements)),
     )
-    program = {
+    return {
         "agent.py": template.source,
         _TEST: files("synaptum.cli.new").joinpath("snapshot_test.py").read_bytes(),
-    }
-    return program | {
-        _SNAPSHOT: _record(program, template, requirements),
+        _SNAPSHOT: _record(template, needed, origin).encode(),
         "pyproject.toml": _pyproject(name, requirements, origin).encode(),
         "README.md": readme.encode(),
         ".gitignore": _GITIGNORE.encode(),
@@ -108,20 +110,24 @@ def _pyproject(name: str, requirements: list[str], origin: Origin) -> str:
     return text + (_EDITABLE.format(path=_quoted(str(origin.editable))) if origin.editable else "")
 
 
-def _record(program: dict[str, bytes], template: Template, requirements: list[str]) -> bytes:
+def _record(template: Template, needed: needs.Needs, origin: Origin) -> str:
     with tempfile.TemporaryDirectory() as scratch:
-        write(Path(scratch), program)
-        done = subprocess.run([sys.executable, Path(scratch, _TEST)], capture_output=True)
-        if done.returncode == 0:
-            return Path(scratch, _SNAPSHOT).read_bytes()
-    cause = "\n".join(done.stderr.decode(errors="replace").splitlines()[-3:])
-    # Only an installed package can be traced to its name, so `requirements` lacks this one.
+        # A folder with a fixed name, which an error shows.
+        write(Path(scratch), {"project/agent.py": template.source})
+        try:
+            return run_program(Path(scratch, "project/agent.py"))
+        except ExampleError as error:
+            cause = str(error)
+    lines = [f"{template.name} does not run here, so no project was made.", cause]
+    if needed.extras:
+        lines += [
+            f"Install what it needs with {origin.advice(needed.extras, needed.packages)}. With "
+            f"uvx, give it `--from {_quoted(origin.requirement(needed.extras))}`."
+        ]
+    # Only an installed package can be traced to its name, so `needed` may lack this one.
     if absent := re.search(r"No module named '(.+)'", cause):
-        requirements = [requirements[0], f"and the package that has `{absent[1]}`"]
-    raise CommandError(
-        f"{template.name} does not run here, so no project was made. Check that what it needs is "
-        f"installed: {', '.join(requirements)}. It ended with:\n{cause}"
-    )
+        lines += [f"It needs the package that has `{absent[1]}`, which the example's page names."]
+    raise CommandError("\n".join(lines))
 
 
 def _project_name(folder_name: str) -> str:
