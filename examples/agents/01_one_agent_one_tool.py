@@ -4,9 +4,10 @@ A customer asks where their order is. The model cannot know, so we give it a fun
 That is all an agent is: a model, some instructions, and tools that it may ask to have run.
 """
 
+import sys
 from typing import Annotated
 
-from synaptum import Agent, Session, tool
+from synaptum import Agent, Session, SynaptumError, tool
 from synaptum.testing import calls, says, scripted_or_live
 
 # %% A tool is a function
@@ -33,15 +34,24 @@ agent = Agent(
 
 # %% The model, scripted or real
 # The script stands in for the model, and for nothing else: the tool really runs. When the
-# environment names a model, the script is ignored.
+# environment names a model, the script is ignored. The `Meter` estimates the tokens that a real
+# model would count.
 
 model = scripted_or_live(
     calls("find_order", order_id="A-1042"),
     says("Order A-1042 is on its way with Northpost, and arrives on Thursday."),
 )
 
-final = agent.run_sync("Where is my order A-1042?", session=Session(gateway=model))
-print(final.output)
+# %% Run it
+# A real model may refuse, or never finish. A run that ends with no answer raises a `SynaptumError`
+# that says why.
+
+if __name__ == "__main__":
+    try:
+        final = agent.run_sync("Where is my order A-1042?", session=Session(gateway=model))
+        print(final.output)
+    except SynaptumError as error:
+        sys.exit(f"The run stopped: {error}")
 
 # %% What it teaches
 # A tool is a typed function, and an agent is a model that may call it. The runtime asks the model,

@@ -4,12 +4,13 @@ An invoice has arrived, and it should match what was ordered and what was delive
 checks both, and its verdict goes to another program, so it has to be data and not prose.
 """
 
+import sys
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Literal
 
-from synaptum import Agent, Session, tool
-from synaptum.testing import calls, says, scripted_or_live, together
+from synaptum import Agent, Session, SynaptumError, tool
+from synaptum.testing import Meter, calls, says, scripted_or_live, together
 
 # %% Two sources
 # A tool may return any ordinary value. Both of these only read and are safe to repeat, so when the
@@ -49,12 +50,18 @@ agent = Agent(
 model = scripted_or_live(
     together(calls("purchase_order", number="PO-88"), calls("delivery_note", number="PO-88")),
     says({"action": "dispute", "amount_due": "850.00", "reason": "10 of 12 chairs arrived"}),
+    meter=Meter(),
 )
 
-task = "The invoice for PO-88 bills 12 chairs, 1020.00 in all."
-verdict = agent.run_sync(task, session=Session(gateway=model)).output
-print(verdict)
-print("Billed in excess:", Decimal("1020.00") - verdict.amount_due)
+TASK = "The invoice for PO-88 bills 12 chairs, 1020.00 in all."
+
+if __name__ == "__main__":
+    try:
+        verdict = agent.run_sync(TASK, session=Session(gateway=model)).output
+        print(verdict)
+        print("Billed in excess:", Decimal("1020.00") - verdict.amount_due)
+    except SynaptumError as error:
+        sys.exit(f"The run stopped: {error}")
 
 # %% What it teaches
 # With `output=`, the answer is a value of your type, and your type checker knows it. An answer that

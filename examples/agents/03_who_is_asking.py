@@ -4,10 +4,11 @@ One agent serves every customer, and each must see only their own bookings. If t
 were an argument, the model could be talked into passing another. So it travels beside the model.
 """
 
+import sys
 from dataclasses import dataclass
 
-from synaptum import Agent, Session, ToolContext, tool
-from synaptum.testing import calls, says, scripted_or_live
+from synaptum import Agent, Session, SynaptumError, ToolContext, tool
+from synaptum.testing import Meter, calls, says, scripted_or_live
 
 BOOKINGS = {101: ["Lisbon, 3 May"], 202: ["Oslo, 9 June", "Bergen, 12 June"]}
 
@@ -40,12 +41,23 @@ agent = Agent("travel", instructions=instructions, tools=[my_bookings])
 model = scripted_or_live(
     calls("my_bookings"),
     lambda request: says(f"Your bookings: {request.messages[-1].results[0].text}"),
+    meter=Meter(),
 )
 
-print("Parameters that the model is shown:", list(my_bookings.parameters["properties"]))
-for customer in (Customer(101, "basic"), Customer(202, "flex")):
-    final = agent.run_sync("What have I booked?", session=Session(gateway=model, deps=customer))
-    print(f"Customer {customer.id} → {final.output}")
+
+def main() -> None:
+    print("Parameters that the model is shown:", list(my_bookings.parameters["properties"]))
+    for customer in (Customer(101, "basic"), Customer(202, "flex")):
+        session = Session(gateway=model, deps=customer)
+        final = agent.run_sync("What have I booked?", session=session)
+        print(f"Customer {customer.id} → {final.output}")
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except SynaptumError as error:
+        sys.exit(f"The run stopped: {error}")
 
 # %% What it teaches
 # What the model must not choose goes in `deps`, where tools, instructions and policies can read it.

@@ -5,9 +5,10 @@ model has the earlier ones, and your web handler keeps nothing but the run's id.
 """
 
 import asyncio
+import sys
 
-from synaptum import Agent, MemoryCheckpointer, Session, tool
-from synaptum.testing import calls, says, scripted_or_live
+from synaptum import Agent, MemoryCheckpointer, Session, SynaptumError, tool
+from synaptum.testing import Meter, calls, says, scripted_or_live
 
 
 @tool(idempotent=True)
@@ -23,6 +24,7 @@ model = scripted_or_live(
     calls("track", parcel="P-550"),
     says("It is at the Harbour Street locker until Friday."),
     says("From 7:00 to 22:00."),
+    meter=Meter(),
 )
 
 # %% The handler
@@ -44,7 +46,11 @@ async def main() -> None:
     print("\nMessages in the run:", len((await store.load("chat-9")).tasks))
 
 
-asyncio.run(main())
+if __name__ == "__main__":
+    try:
+        asyncio.run(main())
+    except SynaptumError as error:
+        sys.exit(f"The run stopped: {error}")
 
 # %% What it teaches
 # A conversation is one run with several tasks, and a message id makes a retry safe. Each request

@@ -5,13 +5,15 @@ later ask for the rest.
 """
 
 import asyncio
+import sys
 
-from synaptum import Agent, Discard, FinalStep, Session, TextDelta
-from synaptum.testing import says, scripted_or_live
+from synaptum import Agent, Discard, FinalStep, Session, SynaptumError, TextDelta
+from synaptum.testing import Meter, says, scripted_or_live
 
 agent = Agent("writer", instructions="You write release notes, in two sentences.")
 model = scripted_or_live(
-    says("Exports now run in the background. You get an email when the file is ready.")
+    says("Exports now run in the background. You get an email when the file is ready."),
+    meter=Meter(),
 )
 session = Session("notes-4.2", model)
 
@@ -31,7 +33,8 @@ async def show(stop_after: int | None = None) -> None:
                 case Discard():
                     print(" [starting again]")
                 case FinalStep(usage=usage):
-                    print(f"\n{usage.output} tokens written")
+                    written = "unmeasured" if usage.output is None else usage.output
+                    print(f"\nTokens written: {written}{' (estimated)' if usage.estimated else ''}")
             if pieces == stop_after:
                 print(" [stopped]")
                 break
@@ -48,7 +51,11 @@ async def main() -> None:
     await show()
 
 
-asyncio.run(main())
+if __name__ == "__main__":
+    try:
+        asyncio.run(main())
+    except SynaptumError as error:
+        sys.exit(f"The run stopped: {error}")
 
 # %% What it teaches
 # Streaming is the same run with deltas among its steps, and `break` is the stop button. Deltas are

@@ -1,13 +1,15 @@
 """When the provider fails
 
 An agent that closes the month has already run an expensive report when its provider goes down. A
-hiccup is retried. An outage stops the run, which then goes on from where it was.
+hiccup is retried. An outage stops the run, which then goes on from where it was. A real
+provider does not fail on cue, so this example is always scripted.
 """
 
 import asyncio
+import sys
 
 from synaptum import Agent, FinalStep, Limits, ModelStep, Phase, ProviderError, Session, tool
-from synaptum.testing import calls, says, scripted_or_live
+from synaptum.testing import FakeGateway, Meter, calls, says
 
 
 @tool
@@ -24,12 +26,13 @@ agent = Agent("close", tools=[sales_report], limits=Limits(max_retries=1))
 # say whether a failure may pass and how long to wait.
 
 overloaded = ProviderError("503, overloaded", retryable=True, retry_after=0)
-model = scripted_or_live(
+model = FakeGateway(
     overloaded,
     calls("sales_report", month="March"),
     overloaded,
     overloaded,
     says("March closed at 48,200 EUR."),
+    meter=Meter(),
 )
 session = Session("close-march", model)
 
@@ -47,8 +50,10 @@ async def attempt(title: str) -> None:
         print("  gave up; the run is", (await session.checkpointer.load("close-march")).status)
 
 
-asyncio.run(attempt("At nine"))
-asyncio.run(attempt("At ten"))
+if __name__ == "__main__":
+    print("Note: this example is always scripted, and asks no model.", file=sys.stderr)
+    asyncio.run(attempt("At nine"))
+    asyncio.run(attempt("At ten"))
 
 # %% What it teaches
 # A failure that may pass is retried, and a failed run is resumed, not restarted. The report ran

@@ -6,10 +6,11 @@ warehouse. A task and a tool's result can both hold images and documents beside 
 
 import asyncio
 import struct
+import sys
 import zlib
 
-from synaptum import Agent, Image, ModelStep, Session, tool
-from synaptum.testing import calls, says, scripted_or_live
+from synaptum import Agent, Image, ModelStep, Session, SynaptumError, tool
+from synaptum.testing import Meter, calls, says, scripted_or_live
 
 # %% Two photos
 # In your program this is `Image(path.read_bytes(), "image/png")`, or `Document` for a PDF. To need
@@ -43,6 +44,7 @@ agent = Agent("claims", tools=[packing_photo])
 model = scripted_or_live(
     calls("packing_photo", parcel="P-12"),
     says("The box left the warehouse whole, so the tear happened in transit."),
+    meter=Meter(),
 )
 
 
@@ -58,7 +60,11 @@ async def main() -> None:
         print(f"{message.role:<10}", ", ".join(type(part).__name__ for part in parts))
 
 
-asyncio.run(main())
+if __name__ == "__main__":
+    try:
+        asyncio.run(main())
+    except SynaptumError as error:
+        sys.exit(f"The run stopped: {error}")
 
 # %% What it teaches
 # Images and documents are parts of a message, and are journaled with it. A resumed run sends the

@@ -6,10 +6,21 @@ Nothing breaks when that goes wrong. The run only costs more, so this page measu
 """
 
 import asyncio
-from itertools import count
+from itertools import count, zip_longest
 
-from synaptum import Agent, Limits, ModelStep, RunState, Session, ToolStep, economy, tool
-from synaptum.testing import calls, says, scripted_or_live
+from synaptum import (
+    Agent,
+    BadAnswer,
+    LimitExceeded,
+    Limits,
+    ProviderError,
+    RunState,
+    Session,
+    ToolStep,
+    economy,
+    tool,
+)
+from synaptum.testing import Meter, calls, says, scripted_or_live
 
 # %% A tool with too much to say
 # Nine hundred healthy lines, and the one that matters at the very end.
@@ -28,67 +39,72 @@ def last_deploy(service: str) -> str:
     return f"{service} v81: retry failed payments, on a new connection each time"
 
 
-async def investigate(run_id: str, **settings) -> RunState:
-    model = scripted_or_live(
-        calls("read_log", service="checkout"),
-        calls("last_deploy", service="checkout"),
-        says("Since v81, each payment retry takes a connection, and the pool has run out."),
-    )
+# %% The agent, and a run to measure
+# The journal has the size of every request, so there is nothing to instrument. A run that stops
+# early can be measured too.
+
+TOOLS = [read_log, last_deploy]
+agent = Agent("on-call", tools=TOOLS)
+model = scripted_or_live(
+    calls("read_log", service="checkout"),
+    calls("last_deploy", service="checkout"),
+    says("Since v81, each payment retry takes a connection, and the pool has run out."),
+    meter=Meter(),
+)
+
+
+async def investigate(run_id: str, investigator: Agent) -> RunState:
     session = Session(run_id, model)
-    agent = Agent("on-call", tools=[read_log, last_deploy], **settings)
-    await agent.run("Why is checkout failing?", session=session)
+    try:
+        await investigator.run("Why is checkout failing?", session=session)
+    except (BadAnswer, LimitExceeded, ProviderError) as error:
+        print(f"The run {run_id!r} stopped: {error}")
     return await session.checkpointer.load(run_id)
 
 
-# %% Measuring what was sent
-# The journal can rebuild every request, so there is nothing to instrument.
-
-
-def sent(run: RunState) -> list[int]:
-    requests = [step.request for step in run.steps if isinstance(step, ModelStep)]
-    return [
-        sum(len(m.text) + sum(len(result.text) for result in m.results) for m in request.messages)
-        for request in requests
-    ]
-
-
 # %% With the cap, and without
-# By default a result enters the context at 16,000 characters at most: its head, a notice and its
-# tail. The journal keeps all of it.
+# The log enters the context in the second turn, and the third turn pays for it again. By default a
+# result is capped at 16,000 characters: its head, a notice and its tail. The journal keeps it all.
 
 
-async def compare() -> RunState:
-    whole = await investigate("whole", limits=Limits(max_tool_chars=None))
-    capped = await investigate("capped")
-    print("characters sent    no cap    capped")
-    for turn, (a, b) in enumerate(zip(sent(whole), sent(capped), strict=False), start=1):
-        print(f"turn {turn:<10}{a:>10,}{b:>10,}")
+def tokens(run: RunState) -> list[str]:
+    counts = [turn.usage.input for turn in economy(run).rows]
+    return ["unmeasured" if count is None else f"{count:,}" for count in counts]
+
+
+async def compare() -> None:
+    no_cap = Agent("on-call", tools=TOOLS, limits=Limits(max_tool_chars=None))
+    whole, capped = await investigate("whole", no_cap), await investigate("capped", agent)
+    title = "input tokens (estimated)" if capped.usage.estimated else "input tokens"
+    print(f"{title:<24}{'no cap':>12}{'capped':>12}")
+    for turn, (a, b) in enumerate(zip_longest(tokens(whole), tokens(capped), fillvalue=""), 1):
+        print(f"turn {turn:<19}{a:>12}{b:>12}")
     for step in capped.steps:
         if isinstance(step, ToolStep) and step.seen and step.seen != step.result:
             lines = step.seen.text.splitlines()
-            notice = next(line for line in lines if line.startswith("[…"))
-            print("\nThe model read:", lines[0], notice, lines[-1], sep="\n  ")
-    return capped
+            notices = [line for line in lines if line.startswith("[…")]
+            print("\nThe model read:", lines[0], *notices, lines[-1], sep="\n  ")
+    print(f"\n{economy(capped).report()}")
 
+
+if __name__ == "__main__":
+    asyncio.run(compare())
 
 # %% A clock in the instructions
 # A provider's cache matches a request from its first byte, and the instructions come first. Put
 # the time in them, and no turn can reuse the one before. This clock ticks once per reading, so
 # that the page prints the same each time.
 
+seconds = count(10)
+with_a_clock = Agent("on-call", tools=TOOLS, instructions=lambda: f"It is 03:20:{next(seconds)}.")
 
-async def main() -> None:
-    print(f"\n{economy(await compare()).report()}")
-    seconds = count(10)
-    ticking = await investigate("clock", instructions=lambda: f"It is 03:20:{next(seconds)}.")
+if __name__ == "__main__":
+    ticking = asyncio.run(investigate("clock", with_a_clock))
     print(f"\n{economy(ticking).report()}")
-
-
-asyncio.run(main())
 
 # %% What it teaches
 # A run costs what its model rereads, so cap what enters the context and keep its start unchanged.
 # The report names the step and the cause of each rewrite of the prefix.
 #
-# The token counts above are the script's, which declares a measured zero for the cache. With a real
-# model they are the provider's, and whatever it does not report shows as "unmeasured".
+# The token counts above are estimates, which the `Meter` makes from the size of each request. With
+# a real model they are the provider's, and whatever it does not report shows as "unmeasured".

@@ -6,8 +6,20 @@ clue was in the third log, in a part that the model was never even shown. It goe
 
 import asyncio
 import re
+import sys
 
-from synaptum import Agent, Compaction, Limits, Request, Session, ToolStep, economy, tool, what_if
+from synaptum import (
+    Agent,
+    Compaction,
+    Limits,
+    Request,
+    Session,
+    SynaptumError,
+    ToolStep,
+    economy,
+    tool,
+    what_if,
+)
 from synaptum.testing import Meter, calls, says, scripted_or_live
 
 WINDOW = 16_000
@@ -66,7 +78,11 @@ async def main() -> None:
     print(f"\nAnd with no compaction?\n{what_if(run, compaction=None).report()}")
 
 
-asyncio.run(main())
+if __name__ == "__main__":
+    try:
+        asyncio.run(main())
+    except SynaptumError as error:
+        sys.exit(f"The run stopped: {error}")
 
 # %% What it teaches
 # Compaction keeps a long run inside its window, and nothing is lost, because the journal has it

@@ -6,10 +6,11 @@ fill each request before the work began, so the model is given a way to search t
 
 import asyncio
 import json
+import sys
 
-from synaptum import Agent, Risk, Session, ToolStep, economy, tool
+from synaptum import Agent, Risk, Session, SynaptumError, ToolStep, economy, tool
 from synaptum.policies import Deny
-from synaptum.testing import calls, says, scripted_or_live
+from synaptum.testing import Meter, calls, says, scripted_or_live
 
 # %% The catalogue
 
@@ -47,6 +48,7 @@ model = scripted_or_live(
     calls("call_tool", name="returns_shop_17", arguments={"month": "May"}),
     calls("call_tool", name="write_off_stock", arguments={"shop": 17}),
     says("Shop 17 had 1,204 returns in May. I am not allowed to write them off."),
+    meter=Meter(),
 )
 
 
@@ -63,7 +65,11 @@ async def main() -> None:
     print(f"\nCharacters of tool definitions in each request: {sent:,}, and not {whole:,}")
 
 
-asyncio.run(main())
+if __name__ == "__main__":
+    try:
+        asyncio.run(main())
+    except SynaptumError as error:
+        sys.exit(f"The run stopped: {error}")
 
 # %% What it teaches
 # A catalogue costs a small prefix that never changes, whatever its size. Each call keeps its own

@@ -1,10 +1,12 @@
 """Catching a cache regression in a test
 
 Someone adds a helpful line to the instructions: how many tickets are open. Every test of the
-agent's answers still passes, and its bill multiplies. This is the test that fails.
+agent's answers still passes, and its bill multiplies. This is the test that fails. Like most
+tests, it is always scripted.
 """
 
 import asyncio
+import sys
 from itertools import count
 
 from synaptum import Agent, Session, economy, tool
@@ -18,8 +20,8 @@ async def read_ticket(number: int) -> str:
 
 
 # %% The test
-# A `Meter` counts tokens from the requests that the agent really builds, and plays the part of a
-# prefix cache. It needs no model, so it can run on every commit, and it is always scripted.
+# A `Meter` estimates tokens from the requests that the agent really builds, and plays the part of a
+# prefix cache. It needs no model, so it can run on every commit.
 
 
 async def check_the_cache(agent: Agent) -> None:
@@ -28,7 +30,7 @@ async def check_the_cache(agent: Agent) -> None:
     await agent.run("What do this week's tickets have in common?", session=session)
     figures = economy(await session.checkpointer.load("triage"))
 
-    print(f"  {figures.cache_ratio:.0%} from cache")
+    print(f"  {figures.cache_ratio:.0%} from cache (estimated)")
     assert not figures.prefix_rewrites, figures.prefix_rewrites[0]
     assert figures.cache_ratio > 0.9
 
@@ -36,21 +38,23 @@ async def check_the_cache(agent: Agent) -> None:
 # %% Before the change, and after
 
 open_tickets = count(40, -1)
-VERSIONS = {
-    "Before": "You triage support tickets.",
-    "After": lambda: f"You triage support tickets. {next(open_tickets)} are still open.",
-}
+agent = Agent("triage", instructions="You triage support tickets.", tools=[read_ticket])
+changed = Agent(
+    "triage",
+    instructions=lambda: f"You triage support tickets. {next(open_tickets)} are still open.",
+    tools=[read_ticket],
+)
 
-for name, instructions in VERSIONS.items():
-    print(name)
-    try:
-        asyncio.run(
-            check_the_cache(Agent("triage", instructions=instructions, tools=[read_ticket]))
-        )
-        print("  passed")
-    except AssertionError as failure:
-        rewrite = failure.args[0]
-        print(f"  FAILED at {rewrite.step_id}: {rewrite.change}")
+if __name__ == "__main__":
+    print("Note: this example is always scripted, and asks no model.", file=sys.stderr)
+    for name, version in [("Before", agent), ("After", changed)]:
+        print(name)
+        try:
+            asyncio.run(check_the_cache(version))
+            print("  passed")
+        except AssertionError as failure:
+            rewrite = failure.args[0]
+            print(f"  FAILED at {rewrite.step_id}: {rewrite.change}")
 
 # %% What it teaches
 # A broken cache is a regression that a test can catch. What changes from turn to turn belongs in a

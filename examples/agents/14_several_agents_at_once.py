@@ -5,10 +5,11 @@ its own context, so neither's long reading costs the other anything. A lead weig
 """
 
 import asyncio
+import sys
 from dataclasses import dataclass
 
-from synaptum import Agent, DelegateStep, FinalStep, Session, economy, tool
-from synaptum.testing import calls, says, scripted_or_live, together
+from synaptum import Agent, DelegateStep, FinalStep, Limits, Session, SynaptumError, economy, tool
+from synaptum.testing import Meter, calls, says, scripted_or_live, together
 
 
 @tool(idempotent=True)
@@ -34,9 +35,19 @@ class Finding:
     why: str
 
 
-quality = Agent("quality", description="Reviews test runs.", tools=[test_results], output=Finding)
-security = Agent("security", description="Reviews dependencies.", tools=[audit], output=Finding)
-lead = Agent("lead", instructions="Ask both reviewers, then decide.", delegates=[quality, security])
+SHORT = Limits(max_steps=5)  # Turns multiply: each of a parent's may start a whole child.
+quality = Agent(
+    "quality", description="Reviews test runs.", tools=[test_results], output=Finding, limits=SHORT
+)
+security = Agent(
+    "security", description="Reviews dependencies.", tools=[audit], output=Finding, limits=SHORT
+)
+agent = Agent(
+    "lead",
+    instructions="Ask both reviewers, then decide.",
+    delegates=[quality, security],
+    limits=SHORT,
+)
 
 model = scripted_or_live(
     together(calls("quality", brief="Review 4.2."), calls("security", brief="Review 4.2.")),
@@ -45,12 +56,13 @@ model = scripted_or_live(
         "quality": [calls("test_results", version="4.2"), says(Finding(False, "400 tests pass"))],
         "security": [calls("audit", version="4.2"), says(Finding(True, "imagelib 2.1 is unsafe"))],
     },
+    meter=Meter(),
 )
 
 
 async def main() -> None:
     session = Session("release", model)
-    async for step in lead.run("Can we release 4.2?", session=session):
+    async for step in agent.run("Can we release 4.2?", session=session):
         match step:
             case DelegateStep(call=call, output=Finding() as finding):
                 print(f"{call.name:<9} {finding}")
@@ -58,10 +70,15 @@ async def main() -> None:
                 print(f"{'lead':<9} {decision}\n")
     figures = economy(await session.checkpointer.load("release"))
     for each in (*figures.children, figures):
-        print(f"{each.agent:<9} last request: {each.rows[-1].chars:>5,} characters")
+        largest = max((row.chars for row in each.rows), default=0)
+        print(f"{each.agent:<9} largest request: {largest:>5,} characters")
 
 
-asyncio.run(main())
+if __name__ == "__main__":
+    try:
+        asyncio.run(main())
+    except SynaptumError as error:
+        sys.exit(f"The run stopped: {error}")
 
 # %% What it teaches
 # A delegate reads a lot in its own context, and hands back a little. It is a run of its own under

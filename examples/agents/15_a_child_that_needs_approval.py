@@ -5,10 +5,21 @@ agent has no policy of its own. The supervisor's covers it, and the whole tree w
 """
 
 import asyncio
+import sys
 
-from synaptum import Agent, MemoryCheckpointer, Risk, Session, Suspended, control, tool
+from synaptum import (
+    Agent,
+    Limits,
+    MemoryCheckpointer,
+    Risk,
+    Session,
+    Suspended,
+    SynaptumError,
+    control,
+    tool,
+)
 from synaptum.policies import require_approval
-from synaptum.testing import calls, says, scripted_or_live
+from synaptum.testing import Meter, calls, says, scripted_or_live
 
 
 @tool(risk=Risk.DESTRUCTIVE)
@@ -18,14 +29,18 @@ def refund(charge: str, euros: int) -> str:
     return "refunded"
 
 
-billing = Agent("billing", description="Fixes wrong charges.", tools=[refund])
-support = Agent("support", delegates=[billing], policy=require_approval(Risk.DESTRUCTIVE))
+SHORT = Limits(max_steps=5)  # Turns multiply: each of a parent's may start a whole child.
+billing = Agent("billing", description="Fixes wrong charges.", tools=[refund], limits=SHORT)
+agent = Agent(
+    "support", delegates=[billing], policy=require_approval(Risk.DESTRUCTIVE), limits=SHORT
+)
 
 store = MemoryCheckpointer()
 model = scripted_or_live(
     calls("billing", brief="Charge ch_2 of 30 EUR duplicates ch_1. Refund it."),
     says("We charged you twice. The 30 EUR are on their way back."),
     delegates={"billing": [calls("refund", charge="ch_2", euros=30), says("ch_2 is refunded.")]},
+    meter=Meter(),
 )
 
 # %% One question, and one run to resume
@@ -36,7 +51,7 @@ model = scripted_or_live(
 async def main() -> None:
     session = Session("ticket-31", model, store)
     try:
-        await support.run("I paid 30 EUR twice: ch_1 and ch_2.", session=session)
+        await agent.run("I paid 30 EUR twice: ch_1 and ch_2.", session=session)
     except Suspended:
         print("ticket-31 is", (await store.load("ticket-31")).status)
 
@@ -44,10 +59,14 @@ async def main() -> None:
         print(f"{asked.run_id} asks: {asked.tool}({asked.arguments})")
         await control.approve(store, asked.run_id, asked.step_id, by="finance")
 
-    print((await support.run(session=session)).output)
+    print((await agent.run(session=session)).output)
 
 
-asyncio.run(main())
+if __name__ == "__main__":
+    try:
+        asyncio.run(main())
+    except SynaptumError as error:
+        sys.exit(f"The run stopped: {error}")
 
 # %% What it teaches
 # Delegating is no way around a policy: a child obeys all its ancestors' rules. Its approval

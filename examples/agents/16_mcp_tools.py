@@ -7,14 +7,25 @@ real server, and needs the `mcp` extra.
 
 import asyncio
 import sys
+from collections.abc import Sequence
 
 from mcp.server import MCPServer
 from mcp.types import ToolAnnotations
 
-from synaptum import Agent, Phase, Risk, Session, Suspended, ToolStep
+from synaptum import (
+    Agent,
+    FinalStep,
+    Phase,
+    Risk,
+    Session,
+    Suspended,
+    SynaptumError,
+    Tool,
+    ToolStep,
+)
 from synaptum.integrations.mcp import mcp_tools
 from synaptum.policies import require_approval
-from synaptum.testing import calls, says, scripted_or_live
+from synaptum.testing import Meter, calls, says, scripted_or_live
 
 # %% The server
 # It is made with the official SDK, and knows nothing of Synaptum. One tool says that it only
@@ -40,10 +51,16 @@ def write_off(sku: str, units: int) -> str:
 # `mcp_tools` starts the server, lists its tools, and stops it when the block ends. A tool that
 # says nothing is taken to be destructive, so the policy holds it for a person.
 
+
+def make_agent(tools: Sequence[Tool]) -> Agent[str]:
+    return Agent("stock", tools=tools, policy=require_approval(Risk.DESTRUCTIVE))
+
+
 model = scripted_or_live(
     calls("count_damaged", sku="LAMP-7"),
     calls("write_off", sku="LAMP-7", units=3),
     says("The three damaged lamps are written off."),
+    meter=Meter(),
 )
 
 
@@ -53,22 +70,27 @@ async def main() -> None:
             print(f"{each.name:<14} {each.risk.name}")
         print()
 
-        agent = Agent("stock", tools=tools, policy=require_approval(Risk.DESTRUCTIVE))
+        agent = make_agent(tools)
         run = agent.run("Write off the damaged units of LAMP-7.", session=Session(gateway=model))
         try:
             async for step in run:
                 if isinstance(step, ToolStep) and step.phase is Phase.COMPLETED:
                     print(f"{step.call.name}: {step.result.text}")
+                elif isinstance(step, FinalStep):
+                    print(step.output)
         except Suspended as waiting:
             for asked in waiting.pending:
                 print(f"{asked.tool} waits for approval: {asked.arguments}")
 
 
 if __name__ == "__main__":
-    if "serve" in sys.argv:
-        server.run()
-    else:
-        asyncio.run(main())
+    try:
+        if "serve" in sys.argv:
+            server.run()
+        else:
+            asyncio.run(main())
+    except SynaptumError as error:
+        sys.exit(f"The run stopped: {error}")
 
 # %% What it teaches
 # A server's tools become ordinary tools. Those that do not say that they are safe are treated as

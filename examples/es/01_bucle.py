@@ -7,12 +7,22 @@ herramienta llegan como un paso con tipo propio, y seguir la ejecución es recor
 
 import asyncio
 import os
+import sys
 from typing import Annotated
 
-from synaptum import Agent, FinalStep, ModelStep, Phase, Risk, Session, ToolStep, Usage, tool
+from synaptum import (
+    Agent,
+    FinalStep,
+    ModelStep,
+    Phase,
+    Risk,
+    Session,
+    SynaptumError,
+    ToolStep,
+    Usage,
+    tool,
+)
 from synaptum.testing import calls, says, scripted_or_live
-
-os.environ["SYNAPTUM_LANG"] = "es"
 
 # %% El almacén y su herramienta
 # La firma de una función no dice si cambia algo en el mundo, así que lo indica quien la escribe.
@@ -29,7 +39,7 @@ async def existencias(articulo: Annotated[str, "Nombre del artículo, en singula
     return f"quedan {ALMACEN[articulo]} unidades"
 
 
-agente = Agent(
+agent = Agent(
     "tienda",
     instructions="Atiendes una tienda. Consulta el almacén y contesta en una frase.",
     tools=[existencias],
@@ -37,7 +47,8 @@ agente = Agent(
 
 # %% El guion
 # El guion solo sustituye al modelo. Su segunda entrada es una función que lee el resultado
-# real de la herramienta, de modo que la respuesta no puede desmentirlo.
+# real de la herramienta, de modo que la respuesta no puede desmentirlo. `Meter` estima los tokens a
+# partir del tamaño de cada petición.
 
 modelo = scripted_or_live(
     calls("existencias", articulo="tetera"),
@@ -51,11 +62,12 @@ modelo = scripted_or_live(
 
 def tokens(uso: Usage) -> str:
     cuentas = {"entrada": uso.input, "salida": uso.output, "caché": uso.cache_read}
-    return " ".join(f"{nombre}={'sin medir' if n is None else n}" for nombre, n in cuentas.items())
+    texto = " ".join(f"{nombre}={'sin medir' if n is None else n}" for nombre, n in cuentas.items())
+    return f"{texto} (estimado)" if uso.estimated else texto
 
 
 async def main() -> None:
-    async for paso in agente.run("¿Os quedan teteras?", session=Session("teteras", modelo)):
+    async for paso in agent.run("¿Os quedan teteras?", session=Session("teteras", modelo)):
         match paso:
             case ModelStep(phase=Phase.COMPLETED, usage=uso):
                 print(f"modelo       {tokens(uso)}")
@@ -67,7 +79,12 @@ async def main() -> None:
                 print(f"\n{respuesta}\n\ntotal        {tokens(uso)}")
 
 
-asyncio.run(main())
+if __name__ == "__main__":
+    os.environ["SYNAPTUM_LANG"] = "es"
+    try:
+        asyncio.run(main())
+    except SynaptumError as error:
+        sys.exit(f"La ejecución se ha detenido: {error}")
 
 # %% Lo que esto enseña
 # Una ejecución es una secuencia de pasos que se recorre con `async for`. No hacen falta

@@ -7,12 +7,21 @@ todos los turnos siguientes. Descuidarlo no provoca errores, solo gasto, y por e
 
 import asyncio
 import os
-from itertools import count
+from itertools import count, zip_longest
 
-from synaptum import Agent, Limits, ModelStep, RunState, Session, ToolStep, economy, tool
-from synaptum.testing import calls, says, scripted_or_live
-
-os.environ["SYNAPTUM_LANG"] = "es"
+from synaptum import (
+    Agent,
+    BadAnswer,
+    LimitExceeded,
+    Limits,
+    ProviderError,
+    RunState,
+    Session,
+    ToolStep,
+    economy,
+    tool,
+)
+from synaptum.testing import Meter, calls, says, scripted_or_live
 
 # %% Una herramienta muy habladora
 # Novecientos cobros sin nada de particular y, en la última línea, el que importa.
@@ -31,67 +40,77 @@ def ver_tique(numero: int) -> str:
     return f"tique {numero}: devuelto en efectivo; la compra se pagó con tarjeta"
 
 
-async def revisar(run_id: str, **ajustes) -> RunState:
-    modelo = scripted_or_live(
-        calls("movimientos", caja=3),
-        calls("ver_tique", numero=4900),
-        says("Faltan 80 € porque se devolvió en efectivo una compra pagada con tarjeta."),
-    )
+# %% El agente y una ejecución que medir
+# En el diario consta el tamaño de cada petición, así que no hay que instrumentar nada. También se
+# puede medir una ejecución que se detiene antes de tiempo.
+
+HERRAMIENTAS = [movimientos, ver_tique]
+agent = Agent("contable", tools=HERRAMIENTAS)
+modelo = scripted_or_live(
+    calls("movimientos", caja=3),
+    calls("ver_tique", numero=4900),
+    says("Faltan 80 € porque se devolvió en efectivo una compra pagada con tarjeta."),
+    meter=Meter(),
+)
+
+
+async def revisar(run_id: str, contable: Agent) -> RunState:
     sesion = Session(run_id, modelo)
-    agente = Agent("contable", tools=[movimientos, ver_tique], **ajustes)
-    await agente.run("¿Por qué no cuadra la caja 3?", session=sesion)
+    try:
+        await contable.run("¿Por qué no cuadra la caja 3?", session=sesion)
+    except (BadAnswer, LimitExceeded, ProviderError) as error:
+        print(f"La ejecución «{run_id}» se ha detenido: {error}")
     return await sesion.checkpointer.load(run_id)
 
 
-# %% Medir lo enviado
-# El diario permite reconstruir cada petición, así que no hay que instrumentar nada.
-
-
-def enviado(run: RunState) -> list[int]:
-    peticiones = [paso.request for paso in run.steps if isinstance(paso, ModelStep)]
-    return [
-        sum(len(m.text) + sum(len(r.text) for r in m.results) for m in peticion.messages)
-        for peticion in peticiones
-    ]
-
-
 # %% Con límite y sin él
-# De forma predeterminada, un resultado ocupa como mucho 16.000 caracteres del contexto: su
-# principio, un aviso y su final. El diario lo conserva íntegro.
+# El listado entra en el contexto en el segundo turno, y el tercero vuelve a pagarlo. De forma
+# predeterminada, un resultado ocupa como mucho 16.000 caracteres: su principio, un aviso y su
+# final. El diario lo conserva íntegro.
 
 
-async def comparar() -> RunState:
-    entero = await revisar("entero", limits=Limits(max_tool_chars=None))
-    limitado = await revisar("limitado")
-    print("caracteres     sin límite   con límite")
-    for turno, (a, b) in enumerate(zip(enviado(entero), enviado(limitado), strict=False), start=1):
-        print(f"turno {turno:<6}{a:>13,}{b:>13,}".replace(",", "."))
+def tokens(run: RunState) -> list[str]:
+    cuentas = [turno.usage.input for turno in economy(run).rows]
+    return ["sin medir" if n is None else f"{n:,}".replace(",", ".") for n in cuentas]
+
+
+async def comparar() -> None:
+    sin_limite = Agent("contable", tools=HERRAMIENTAS, limits=Limits(max_tool_chars=None))
+    entero, limitado = await revisar("entero", sin_limite), await revisar("limitado", agent)
+    titulo = "tokens de entrada (estimados)" if limitado.usage.estimated else "tokens de entrada"
+    print(f"{titulo:<29}{'sin límite':>13}{'con límite':>13}")
+    for turno, (a, b) in enumerate(zip_longest(tokens(entero), tokens(limitado), fillvalue=""), 1):
+        print(f"turno {turno:<23}{a:>13}{b:>13}")
     for paso in limitado.steps:
         if isinstance(paso, ToolStep) and paso.seen and paso.seen != paso.result:
             lineas = paso.seen.text.splitlines()
-            aviso = next(linea for linea in lineas if linea.startswith("[…"))
-            print("\nEl modelo leyó:", lineas[0], aviso, lineas[-1], sep="\n  ")
-    return limitado
+            avisos = [linea for linea in lineas if linea.startswith("[…")]
+            print("\nEl modelo leyó:", lineas[0], *avisos, lineas[-1], sep="\n  ")
+    print(f"\n{economy(limitado).report()}")
 
+
+if __name__ == "__main__":
+    os.environ["SYNAPTUM_LANG"] = "es"
+    asyncio.run(comparar())
 
 # %% Un reloj en las instrucciones
 # La caché de un proveedor compara cada petición desde el primer byte, y las instrucciones van al
 # principio. Si incluyen la hora, ningún turno aprovecha el anterior. Este reloj avanza un segundo
 # por lectura para que la página no cambie de una vez a otra.
 
+segundos = count(10)
+con_reloj = Agent(
+    "contable", tools=HERRAMIENTAS, instructions=lambda: f"Son las 21:05:{next(segundos)}."
+)
 
-async def main() -> None:
-    print(f"\n{economy(await comparar()).report()}")
-    segundos = count(10)
-    con_reloj = await revisar("reloj", instructions=lambda: f"Son las 21:05:{next(segundos)}.")
-    print(f"\n{economy(con_reloj).report()}")
-
-
-asyncio.run(main())
+if __name__ == "__main__":
+    con_hora = asyncio.run(revisar("reloj", con_reloj))
+    print(f"\n{economy(con_hora).report()}")
 
 # %% Lo que esto enseña
 # Una ejecución cuesta lo que su modelo relee: limita lo que entra en el contexto y no toques su
 # principio. El informe señala en qué paso cambió el prefijo y por qué.
 #
-# Los recuentos de tokens de arriba proceden del guion, que declara un cero medido para la caché.
-# Con un modelo real son los del proveedor, y lo que este no comunique figura como «sin medir».
+# Los recuentos de tokens de arriba son estimaciones que `Meter` calcula a partir del tamaño de cada
+# petición. Con un modelo real son los del proveedor, y lo que este no comunique figura como «sin
+# medir».

@@ -5,8 +5,20 @@ model turn and each tool call arrives as a typed step, and watching the run is a
 """
 
 import asyncio
+import sys
 
-from synaptum import Agent, FinalStep, ModelStep, Phase, Risk, Session, ToolStep, Usage, tool
+from synaptum import (
+    Agent,
+    FinalStep,
+    ModelStep,
+    Phase,
+    Risk,
+    Session,
+    SynaptumError,
+    ToolStep,
+    Usage,
+    tool,
+)
 from synaptum.testing import calls, says, scripted_or_live
 
 # %% A small project, and a tool that reads it
@@ -31,7 +43,7 @@ agent = Agent("reader", tools=[count_lines])
 
 # %% The script
 # An item can be a function of the request. This one reads the tool's real result, so the scripted
-# answer cannot disagree with it.
+# answer cannot disagree with it. The `Meter` estimates tokens from the size of each request.
 
 model = scripted_or_live(
     calls("count_lines", path="README.md"),
@@ -45,7 +57,8 @@ model = scripted_or_live(
 
 def tokens(usage: Usage) -> str:
     counts = {"input": usage.input, "output": usage.output, "cache_read": usage.cache_read}
-    return " ".join(f"{name}={'unmeasured' if n is None else n}" for name, n in counts.items())
+    text = " ".join(f"{name}={'unmeasured' if n is None else n}" for name, n in counts.items())
+    return f"{text} (estimated)" if usage.estimated else text
 
 
 async def main() -> None:
@@ -62,7 +75,11 @@ async def main() -> None:
                 print(f"\n{answer}\n\ntotal  {tokens(usage)}")
 
 
-asyncio.run(main())
+if __name__ == "__main__":
+    try:
+        asyncio.run(main())
+    except SynaptumError as error:
+        sys.exit(f"The run stopped: {error}")
 
 # %% What it teaches
 # Everything that an agent does is a step in one stream. There are no callbacks to register: a log,

@@ -9,9 +9,9 @@ import sys
 import tempfile
 from pathlib import Path
 
-from synaptum import Agent, Risk, Session, SqliteCheckpointer, Suspended, tool
+from synaptum import Agent, Risk, Session, SqliteCheckpointer, Suspended, SynaptumError, tool
 from synaptum.policies import require_approval
-from synaptum.testing import calls, says, scripted_or_live, together
+from synaptum.testing import Meter, calls, says, scripted_or_live, together
 
 
 @tool(risk=Risk.DESTRUCTIVE)
@@ -27,6 +27,7 @@ model = scripted_or_live(
         calls("pay", supplier="Paper Co", euros=900), calls("pay", supplier="Ink Co", euros=7000)
     ),
     lambda request: says(" ".join(result.text for result in request.messages[-1].results)),
+    meter=Meter(),
 )
 
 # %% The run stops, and holds nothing
@@ -56,8 +57,7 @@ def synaptum(path: Path, *words: str) -> None:
     print(f"  $ synaptum {' '.join(words[:3])}", done.stderr.strip() or "ok", sep="\n    ")
 
 
-with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-    path = Path(folder, "runs.db")
+def main(path: Path) -> None:
     print("Friday")
     steps = work(path)
     print("Monday")
@@ -70,6 +70,14 @@ with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
     work(path)
     print("Resumed again")
     work(path)
+
+
+if __name__ == "__main__":
+    try:
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+            main(Path(folder, "runs.db"))
+    except SynaptumError as error:
+        sys.exit(f"The run stopped: {error}")
 
 # %% What it teaches
 # What runs is what was approved, once, and a refusal is final. The model is not asked again, so it

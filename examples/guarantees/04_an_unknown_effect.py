@@ -5,6 +5,8 @@ giving up may not pay at all. No runtime can know which. This one says that it d
 """
 
 import asyncio
+import logging
+import sys
 
 from synaptum import (
     Agent,
@@ -12,12 +14,13 @@ from synaptum import (
     NotHappened,
     Risk,
     Session,
+    SynaptumError,
     ToolContext,
     UncertainEffect,
     control,
     tool,
 )
-from synaptum.testing import calls, says, scripted_or_live
+from synaptum.testing import Meter, calls, says, scripted_or_live
 
 # %% A bank with a bad line
 # It files each payment under the reference that it was given, and does nothing about duplicates.
@@ -41,6 +44,7 @@ def ask_the_bank(reference: str) -> Happened | NotHappened:
 model = scripted_or_live(
     calls("pay", euros=800),
     lambda request: says(request.messages[-1].results[0].text),
+    meter=Meter(),
 )
 
 # %% A person settles it
@@ -48,8 +52,11 @@ model = scripted_or_live(
 # is retried, it waits.
 
 
+agent = Agent("rent", tools=[tool(pay, risk=Risk.DESTRUCTIVE)])
+
+
 async def with_a_person() -> None:
-    agent, session = Agent("rent", tools=[tool(pay, risk=Risk.DESTRUCTIVE)]), Session("may", model)
+    session = Session("may", model)
     for _ in range(2):
         try:
             await agent.run("Pay the rent, 800 EUR.", session=session)
@@ -61,23 +68,29 @@ async def with_a_person() -> None:
     print(" ", (await agent.run(session=session)).output)
 
 
+if __name__ == "__main__":
+    # A tool's exception is logged with its traceback. This one is deliberate, so we leave that out.
+    logging.getLogger("synaptum").setLevel(logging.CRITICAL)
+    try:
+        print("May")
+        asyncio.run(with_a_person())
+    except SynaptumError as error:
+        sys.exit(f"The run stopped: {error}")
+
 # %% Or the tool does
 # With a `reconcile` hook, the runtime asks the bank by itself.
 
+careful = tool(pay, risk=Risk.DESTRUCTIVE, reconcile=lambda ctx: ask_the_bank(ctx.idempotency_key))
+with_a_hook = Agent("rent", tools=[careful])
 
-async def with_a_hook() -> None:
-    careful = tool(
-        pay, risk=Risk.DESTRUCTIVE, reconcile=lambda ctx: ask_the_bank(ctx.idempotency_key)
-    )
-    agent = Agent("rent", tools=[careful])
-    print(" ", (await agent.run("Pay the rent, 800 EUR.", session=Session("june", model))).output)
-
-
-print("May")
-asyncio.run(with_a_person())
-print("June")
-asyncio.run(with_a_hook())
-print("Payments at the bank:", [euros for _, euros in payments])
+if __name__ == "__main__":
+    try:
+        print("June")
+        final = with_a_hook.run_sync("Pay the rent, 800 EUR.", session=Session("june", model))
+        print(" ", final.output)
+        print("Payments at the bank:", [euros for _, euros in payments])
+    except SynaptumError as error:
+        sys.exit(f"The run stopped: {error}")
 
 # %% What it teaches
 # An effect is never repeated behind your back: when its outcome is unknown, the run waits until a

@@ -9,8 +9,18 @@ import sys
 import tempfile
 from pathlib import Path
 
-from synaptum import Agent, Risk, RunBusy, Session, SqliteCheckpointer, ToolContext, tool
-from synaptum.testing import calls, says, scripted_or_live
+from synaptum import (
+    Agent,
+    Limits,
+    Risk,
+    RunBusy,
+    Session,
+    SqliteCheckpointer,
+    SynaptumError,
+    ToolContext,
+    tool,
+)
+from synaptum.testing import Meter, calls, says, scripted_or_live
 
 # %% The worst moment
 # To make the race come out the same each time, the tool itself starts the rival, and waits for it.
@@ -28,8 +38,8 @@ def pay_bonus(euros: int, ctx: ToolContext) -> str:
     return "paid"
 
 
-agent = Agent("payroll", tools=[pay_bonus])
-model = scripted_or_live(calls("pay_bonus", euros=500), says("The bonus is paid."))
+agent = Agent("payroll", tools=[pay_bonus], limits=Limits(max_steps=4))
+model = scripted_or_live(calls("pay_bonus", euros=500), says("The bonus is paid."), meter=Meter())
 
 
 def work(name: str, path: Path) -> None:
@@ -41,12 +51,16 @@ def work(name: str, path: Path) -> None:
         print(name, "RunBusy, before any call or effect", flush=True)
 
 
-if len(sys.argv) > 1:
-    work("second:", Path(sys.argv[1]))
-else:
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-        work("first: ", Path(folder, "runs.db"))
-        start_rival(Path(folder, "runs.db"))
+if __name__ == "__main__":
+    try:
+        if len(sys.argv) > 1:
+            work("second:", Path(sys.argv[1]))
+        else:
+            with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+                work("first: ", Path(folder, "runs.db"))
+                start_rival(Path(folder, "runs.db"))
+    except SynaptumError as error:
+        sys.exit(f"The run stopped: {error}")
 
 # %% What it teaches
 # A run has one owner at a time, so a job that is delivered twice is done once. Derive the run's id

@@ -6,11 +6,12 @@ it can crash, and finds the moment at which a customer is refunded twice.
 """
 
 import asyncio
+import sys
 from dataclasses import dataclass, field
 
-from synaptum import Agent, Risk, ToolContext, tool
+from synaptum import Agent, Risk, SynaptumError, ToolContext, tool
 from synaptum.policies import require_approval
-from synaptum.testing import calls, crash_test, says, scripted_or_live
+from synaptum.testing import Meter, calls, crash_test, says, scripted_or_live
 
 # %% The outside world
 # Each trial gets a new bank as its `deps`. The bank survives the crash, as a real one would, and
@@ -54,21 +55,28 @@ async def with_key(euros: int, ctx: ToolContext) -> str:
 # The kit gives the approval, crashes before and after every journal write and every tool, and
 # resumes each time. In a test suite the `await` is the whole test.
 
-model = scripted_or_live(calls("refund", euros=40), says("The 40 EUR are on their way."))
+careless = Agent("support", tools=[without_key], policy=require_approval())
+agent = Agent("support", tools=[with_key], policy=require_approval())
+model = scripted_or_live(
+    calls("refund", euros=40), says("The 40 EUR are on their way."), meter=Meter()
+)
 TASK = "The kettle arrived broken. Refund its 40 EUR."
 
 
 async def main() -> None:
-    for label, refund in [("Without the key", without_key), ("\nWith the key", with_key)]:
+    for label, version in [("Without the key", careless), ("\nWith the key", agent)]:
         print(label)
-        agent = Agent("support", tools=[refund], policy=require_approval())
         try:
-            print(await crash_test(agent, TASK, model, world=Bank, check=refunded_once))
+            print(await crash_test(version, TASK, model, world=Bank, check=refunded_once))
         except AssertionError as failure:
             print(failure)
 
 
-asyncio.run(main())
+if __name__ == "__main__":
+    try:
+        asyncio.run(main())
+    except SynaptumError as error:
+        sys.exit(f"The run stopped: {error}")
 
 # %% What it teaches
 # The runtime's promises rest on what your tools declare, and a crash test checks the declarations.

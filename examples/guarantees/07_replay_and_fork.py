@@ -6,11 +6,23 @@ fork then shows what the agent would have done had finance said no.
 """
 
 import asyncio
+import sys
 from contextlib import suppress
 
-from synaptum import Agent, MemoryCheckpointer, Request, Risk, Session, Suspended, control, tool
+from synaptum import (
+    Agent,
+    MemoryCheckpointer,
+    Request,
+    Risk,
+    Session,
+    Suspended,
+    SynaptumError,
+    ToolStep,
+    control,
+    tool,
+)
 from synaptum.policies import require_approval
-from synaptum.testing import calls, replay_test, says, scripted_or_live
+from synaptum.testing import Meter, calls, replay_test, says, scripted_or_live
 
 # %% The agent
 
@@ -25,16 +37,14 @@ async def refund(order: str, euros: int) -> str:
     return f"Refunded {euros} EUR for {order}."
 
 
-def support(rules: str = RULES, needs_approval: bool = True) -> Agent[str]:
-    policy = require_approval() if needs_approval else None
-    return Agent("support", instructions=rules, tools=[refund], policy=policy)
+agent = Agent("support", instructions=RULES, tools=[refund], policy=require_approval())
 
 
 def report(request: Request):
     return says(request.messages[-1].results[0].text)
 
 
-model = scripted_or_live(calls("refund", order="A-17", euros=40), report)
+model = scripted_or_live(calls("refund", order="A-17", euros=40), report, meter=Meter())
 store = MemoryCheckpointer()
 
 # %% Yesterday, in production
@@ -44,11 +54,18 @@ store = MemoryCheckpointer()
 async def yesterday() -> bytes:
     session = Session("ticket-17", model, store)
     with suppress(Suspended):
-        await support().run("Order A-17 (40 EUR) arrived damaged.", session=session)
+        await agent.run("Order A-17 (40 EUR) arrived damaged.", session=session)
     for call in await control.pending(store):
         await control.approve(store, call.run_id, call.step_id, by="finance")
-    print("Yesterday:", (await support().run(session=session)).output)
+    print("Yesterday:", (await agent.run(session=session)).output)
     return await control.export_run(store, "ticket-17")
+
+
+if __name__ == "__main__":
+    try:
+        recording = asyncio.run(yesterday())
+    except SynaptumError as error:
+        sys.exit(f"The run stopped: {error}")
 
 
 # %% Today, in a test
@@ -57,16 +74,23 @@ async def yesterday() -> bytes:
 
 
 async def today(recording: bytes) -> None:
+    shorter = "Refund orders that arrived damaged."
     versions = {
-        "Unchanged": support(),
-        "Shorter rules": support(rules="Refund orders that arrived damaged."),
-        "No policy": support(needs_approval=False),
+        "Unchanged": agent,
+        "Shorter rules": Agent(
+            "support", instructions=shorter, tools=[refund], policy=require_approval()
+        ),
+        "No policy": Agent("support", instructions=RULES, tools=[refund]),
     }
-    for label, agent in versions.items():
+    for label, version in versions.items():
         try:
-            print(f"\n{label}: {await replay_test(agent, recording)} requests match.")
+            print(f"\n{label}: {await replay_test(version, recording)} requests match.")
         except AssertionError as failure:
             print(f"\n{label}: {failure}")
+
+
+if __name__ == "__main__":
+    asyncio.run(today(recording))
 
 
 # %% What if
@@ -75,22 +99,25 @@ async def today(recording: bytes) -> None:
 
 
 async def what_if() -> None:
-    await control.fork(store, "ticket-17", "what-if", before="000001-tool")
+    refunds = [s for s in (await store.load("ticket-17")).steps if isinstance(s, ToolStep)]
+    if not refunds:
+        print("\nThe model asked for no refund, so there is no decision to change.")
+        return
+    await control.fork(store, "ticket-17", "what-if", before=refunds[0].step_id)
     session = Session("what-if", model, store)
     with suppress(Suspended):
-        await support().run(session=session)
+        await agent.run(session=session)
     for call in await control.pending(store):
         await control.deny(store, call.run_id, call.step_id, by="finance", reason="Send a photo.")
-    print("\nThe fork:", (await support().run(session=session)).output)
+    print("\nThe fork:", (await agent.run(session=session)).output)
 
 
-async def main() -> None:
-    await today(await yesterday())
-    await what_if()
-    print("Refunds made in all:", REFUNDS)
-
-
-asyncio.run(main())
+if __name__ == "__main__":
+    try:
+        asyncio.run(what_if())
+        print("Refunds made in all:", REFUNDS)
+    except SynaptumError as error:
+        sys.exit(f"The run stopped: {error}")
 
 # %% What it teaches
 # A journal can rebuild every request that was sent, so any run is a regression test already
