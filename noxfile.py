@@ -60,6 +60,13 @@ def browser(session: nox.Session) -> None:
 
 
 @nox.session
+def mutations(session: nox.Session) -> None:
+    """Break every tool on purpose, and see each page's test fail."""
+    install(session, "test")
+    session.run("pytest", "tests/mutations", *session.posargs)
+
+
+@nox.session
 def services(session: nox.Session) -> None:
     """Test against PostgreSQL and Temporal, started on loopback in a temporary folder."""
     install(session, "test")

@@ -23,6 +23,7 @@ class Panel:
     running: str
     finished: str
     failed: str
+    raised: str
     stopped: str
     flooded: str
     broken: str
@@ -62,6 +63,7 @@ WORDS: dict[Language, Words] = {
             running="Running…",
             finished="Finished.",
             failed="It ended with an error.",
+            raised="It finished, but a tool raised an exception.",
             stopped="Stopped.",
             flooded="Stopped, because it printed too much.",
             broken="This could not be loaded. Check the connection and try again.",
@@ -100,6 +102,7 @@ WORDS: dict[Language, Words] = {
             running="En ejecución…",
             finished="Ha terminado.",
             failed="Ha terminado con un error.",
+            raised="Ha terminado, pero una herramienta ha lanzado una excepción.",
             stopped="Detenido.",
             flooded="Detenido porque imprimía demasiado.",
             broken="No se ha podido cargar. Comprueba la conexión y vuelve a intentarlo.",

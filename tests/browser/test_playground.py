@@ -11,7 +11,7 @@ from synaptum.literate.catalogue import Catalogue
 
 EXAMPLES = Catalogue.at(Path(__file__).parents[2] / "examples").examples()
 FIRST = "examples/agents/01_one_agent_one_tool/"
-ENDED = re.compile("finished|failed|flooded|broken")
+ENDED = re.compile("finished|failed|raised|flooded|broken")
 
 
 async def outcome(tab):
@@ -98,6 +98,17 @@ async def test_an_error_names_its_line_and_leaves_nothing_for_the_next_run(tab):
     ]
     await start(tab, "import os, sys\nprint(os.listdir(), hasattr(sys, 'left'))\nsys.exit('Bye')")
     assert await outcome(tab) == ("failed", "[] False\nBye")
+
+
+async def test_a_tool_that_raises_shows_its_line_and_is_marked_in_the_readers_own_run(tab):
+    await tab.goto(FIRST)
+    source = await tab.locator(".whole-file code").text_content()
+    await start(tab, source.replace("return ORDERS.get(", "return ORDERS['<b>'].get("))
+    state, printed = await outcome(tab)
+    assert state == "raised"
+    assert re.search(r'01_one_agent_one_tool.py", line \d+, in find_order', printed)
+    marked = tab.locator(".playground-runs .sr-step", has_text="raised KeyError")
+    await expect(marked).to_contain_text("KeyError: '<b>'")
 
 
 DURABLE = """

@@ -10,8 +10,9 @@ from pathlib import Path
 
 from sitegen import files
 from sitegen.playground.runtime import HERE, Runtime, Unavailable, prepare
-from sitegen.words import WORDS, Panel, Words
+from sitegen.words import WORDS, Words
 from synaptum.literate.catalogue import Catalogue
+from synaptum.literate.labels import Language
 from synaptum.literate.parse import Example
 from synaptum.literate.process import MAX_OUTPUT_BYTES
 from synaptum.literate.run import Run
@@ -35,7 +36,7 @@ def playground(wheel: Path, catalogue: Catalogue, cache: Path) -> Addition:
         words = WORDS[catalogue.folder(example.key).language]
         if need := lacking(run, packages, words):
             return f"{words.cannot_run.format(need)}\n{{ .cannot-run data-search-exclude }}"
-        return _panel(example, words.panel)
+        return _panel(example, catalogue.folder(example.key).language)
 
     return Addition("command", render, OBSERVER)
 
@@ -59,9 +60,11 @@ def _publish(runtime: Runtime) -> None:
     files.config().extra_css.append(f"{_ASSETS}/panel.css")
 
 
-def _panel(example: Example, words: Panel) -> str:
+def _panel(example: Example, language: Language) -> str:
     """On one line, which Markdown leaves alone. The script shows it, once it can work."""
-    data = json.dumps({"key": example.key, "source": example.source, "words": asdict(words)})
+    words = WORDS[language].panel
+    program = {"key": example.key, "source": example.source, "language": language}
+    data = json.dumps({**program, "words": asdict(words)})
     return (
         f'<div class="playground" data-example="{escape(data)}" data-search-exclude hidden>'
         '<div class="playground-bar">'
@@ -71,5 +74,5 @@ def _panel(example: Example, words: Panel) -> str:
         f'<span class="playground-status" role="status">{words.idle}</span></div>'
         f'<div class="playground-editor" hidden><p id="playground-keys">{words.keys}</p></div>'
         f'<div class="playground-output" role="region" aria-label="{words.output}" tabindex="0" '
-        "hidden></div></div>"
+        'hidden></div><div class="playground-runs"></div></div>'
     )

@@ -7,22 +7,28 @@ works in every browser, and runs tasks in the same order as on a desktop.
 
 import asyncio
 import io
+import logging
 import os
 import shutil
 import sys
 import time
 import traceback
 import types
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 # Imported now, while the reader is still editing.
 import pydantic.json_schema  # noqa: F401
 
 import synaptum.testing
+from synaptum import Observer, observe
 from synaptum.literate.catalogue import Catalogue
 from synaptum.literate.run import portable
+from synaptum.literate.runs.drawing import draw
+from synaptum.literate.runs.expected import may_raise
+from synaptum.literate.runs.journals import journals
+from synaptum.stores import Entry
 
 EXAMPLES = Path("/examples")
 SCRATCH = Path("/scratch")
@@ -55,9 +61,41 @@ class Loop(asyncio.BaseEventLoop):
         """There is no other thread to wake this one from."""
 
 
-def run(key: str, source: str) -> bool:
-    """Run `source` in place of the example `key`, and say whether it ended well."""
-    file = _move_in(key, source)
+class Recorder(Observer):
+    """Keeps the journals, to draw them, and shows the exceptions that a page's test would."""
+
+    entries: ClassVar[list[tuple[str, Entry]]] = []
+    expected: ClassVar[set[tuple[str, str]]] = set()
+    surprised = False
+
+    def recorded(self, entries: Sequence[Entry]) -> None:
+        self.entries.extend((self.run_id, entry) for entry in entries)
+
+    def raised(self, step_id: str, tool: str, error: BaseException) -> None:
+        if (tool, type(error).__name__) not in self.expected:
+            Recorder.surprised = True
+            frames = traceback.extract_tb(error.__traceback__)
+            own = [frame for frame in frames if frame.filename.startswith(str(EXAMPLES))]
+            lines = [*traceback.format_list(own), *traceback.format_exception_only(error)]
+            print(f"{tool}:\n", *lines, sep="", end="", file=sys.stderr)
+
+
+def run(key: str, source: str) -> str:
+    """Run `source` in place of the example `key`, and say how it ended."""
+    Recorder.expected = may_raise(source)
+    logging.getLogger("synaptum.tools").disabled = True
+    with observe(Recorder):
+        if not _execute(_move_in(key, source), source):
+            return "failed"
+    return "raised" if Recorder.surprised else "finished"
+
+
+def drawn(language: str) -> str:
+    """The runs that the program made, as HTML."""
+    return "".join(draw(journals(Recorder.entries), "own", language))
+
+
+def _execute(file: Path, source: str) -> bool:
     _use_the_ordinary_loop()
     main = sys.modules["__main__"] = types.ModuleType("__main__")
     main.__file__ = str(file)
@@ -90,6 +128,7 @@ def _move_in(key: str, source: str) -> Path:
     for name in ("work", "home", "tmp"):
         (SCRATCH / name).mkdir(parents=True)
     os.environ.update(HOME=str(SCRATCH / "home"), TMPDIR=str(SCRATCH / "tmp"))
+    os.environ["SYNAPTUM_SCRIPT_NOTICE"] = "0"
     os.chdir(SCRATCH / "work")
     sys.argv = [str(file)]
     sys.path.insert(0, str(file.parent))

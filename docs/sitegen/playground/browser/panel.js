@@ -5,9 +5,10 @@
   const panel = document.querySelector(".playground");
   if (!panel) return;
 
-  const { key, source: original, words } = JSON.parse(panel.dataset.example);
+  const { key, source: original, language, words } = JSON.parse(panel.dataset.example);
   const part = (name) => panel.querySelector(`.playground-${name}`);
   const output = part("output");
+  const runs = part("runs");
   let source = original;
   let editor, running, spare;
 
@@ -33,12 +34,15 @@
     [running, spare] = [spare ?? startWorker(), undefined];
     const worker = running;
     worker.onmessage = ({ data }) => worker === running && receive(data);
-    worker.postMessage({ key, source });
+    worker.postMessage({ key, source, language });
+    runs.replaceChildren();
     output.textContent = "";
     show("loading");
   }
 
-  function receive({ printed, state, whole }) {
+  function receive({ printed, state, whole, drawn }) {
+    // The view escapes all that a run holds, and the reader's own program made it.
+    if (drawn) runs.innerHTML = drawn;
     if (whole !== undefined) output.textContent = whole;
     if (printed) output.append(printed);
     if (output.hidden && output.hasChildNodes()) {
@@ -54,7 +58,7 @@
     running = undefined;
     if (state !== "broken") spare = startWorker();
     output.hidden = !output.textContent;
-    if (state === "failed") output.scrollTop = output.scrollHeight;
+    if (state === "failed" || state === "raised") output.scrollTop = output.scrollHeight;
     show(state);
   }
 

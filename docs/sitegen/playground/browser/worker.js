@@ -20,7 +20,7 @@ async function start() {
   return { python, maxBytes };
 }
 
-function execute({ python, maxBytes }, { key, source }) {
+function execute({ python, maxBytes }, { key, source, language }) {
   const printed = [];
   const decoder = new TextDecoder();
   function write(bytes) {
@@ -35,9 +35,9 @@ function execute({ python, maxBytes }, { key, source }) {
   python.setStdout({ write });
   python.setStderr({ write });
   postMessage({ state: "running" });
-  const succeeded = python.globals.get("run")(key, source);
+  const state = python.globals.get("run")(key, source);
   const whole = python.globals.get("displayed")(printed);
-  postMessage({ state: succeeded ? "finished" : "failed", whole });
+  postMessage({ state, whole, drawn: python.globals.get("drawn")(language) });
 }
 
 const started = start();
