@@ -2,5 +2,6 @@
 
 from synaptum.journal.codec import Entry
 from synaptum.stores.base import Batch, Checkpointer, Claim, Head, Stored
+from synaptum.stores.clock import Clock
 
-__all__ = ["Batch", "Checkpointer", "Claim", "Entry", "Head", "Stored"]
+__all__ = ["Batch", "Checkpointer", "Claim", "Clock", "Entry", "Head", "Stored"]

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import secrets
-import time
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
 from contextlib import suppress
@@ -15,6 +14,7 @@ from synaptum.journal.fold import apply
 from synaptum.journal.records import AnyRecord
 from synaptum.journal.run_state import RunState
 from synaptum.journal.state import State
+from synaptum.stores.clock import Clock
 from synaptum.values.errors import RunBusy, RunNotFound
 from synaptum.values.steps import Status
 
@@ -47,6 +47,23 @@ class Batch(NamedTuple):
     status: Status = Status.RUNNING
     takes: int = 0
     guarded: bool = False
+
+    @property
+    def due(self) -> float | None:
+        """For a batch that releases the claim: when to take the run up again if nobody posts."""
+        return None
+
+    def due_at(self, due: float | None) -> Batch:
+        """The same batch, with a `due` time in seconds since the epoch."""
+        timed = _TimedBatch(*self)
+        timed.due = due
+        return timed
+
+
+class _TimedBatch(Batch):
+    """`due` is not a field, because stores may unpack a batch into five names."""
+
+    due: float | None = None
 
 
 class Stored(NamedTuple):
@@ -106,10 +123,12 @@ class Checkpointer(ABC):
         location: Names the store in messages, without any password. It is equal for two objects
             that open the same store.
         patience: For how many seconds the runtime retries a write that may yet succeed.
+        clock: Tells the time to the store and to its runs.
     """
 
     location: str
     patience: float = 30.0
+    clock: Clock = Clock()
 
     async def load(self, run_id: str) -> RunState:
         """Read a run, without disturbing whoever is running it. Raises `RunNotFound`."""
@@ -120,7 +139,7 @@ class Checkpointer(ABC):
         for step_id, child in state.child_ids().items():
             with suppress(RunNotFound):  # Its parent's intent comes before its own first record.
                 children[step_id] = await self.load(child)
-        return RunState(state, stored.owned, time.time(), children)
+        return RunState(state, stored.owned, self.clock.time(), children)
 
     @abstractmethod
     async def claim(self, run_id: str) -> Claim:
@@ -142,6 +161,18 @@ class Checkpointer(ABC):
     async def read(self, run_id: str) -> Stored:
         """Read a run. Raises `RunNotFound`."""
 
+    async def read_from(self, run_id: str, position: int) -> Stored:
+        """Like `read`, without the entries before `position`. `length` still counts them all."""
+        stored = await self.read(run_id)
+        return stored._replace(entries=[each for each in stored.entries if each.seq >= position])
+
+    def is_lapsing(self, claim: Claim) -> bool:
+        """Whether another process may soon take this run, because its lease cannot be renewed.
+
+        The owner asks several times a second, and stops its work if so. It must answer at once.
+        """
+        return False
+
     @abstractmethod
     async def post(
         self, run_id: str, key: str, body: bytes, deadline: float | None = None
@@ -162,6 +193,16 @@ class Checkpointer(ABC):
         Workers ask every second, so a store that holds many open runs should use an index.
         """
         return [head for head in await self.heads(OPEN) if head.unread]
+
+    async def heads_due(self) -> Sequence[Head]:
+        """List the runs that have no owner and can go on, oldest first.
+
+        Those are the runs whose last batch left them running, the waiting, uncertain and failed
+        ones that have unread messages, and those whose last batch has a `due` time that has come.
+        Runners ask several times a second, so a store that holds many runs should use an index.
+        """
+        heads = [head for head in await self.heads((*OPEN, Status.FAILED)) if not head.owned]
+        return [head for head in heads if head.status is Status.RUNNING or head.unread]
 
     @abstractmethod
     async def remove(self, claim: Claim) -> None:

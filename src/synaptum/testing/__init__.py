@@ -1,5 +1,6 @@
 """Testing agents and stores: a scripted model, and kits that crash, replay and cross-examine."""
 
+from synaptum.testing.clock import FakeClock
 from synaptum.testing.contract.kit import store_test
 from synaptum.testing.crash.kit import CrashReport, crash_test
 from synaptum.testing.meter import Meter
@@ -8,6 +9,7 @@ from synaptum.testing.script import FakeGateway, calls, says, scripted_or_live, 
 
 __all__ = [
     "CrashReport",
+    "FakeClock",
     "FakeGateway",
     "Meter",
     "calls",
