@@ -13,7 +13,7 @@ import pytest
 
 from synaptum import Agent, Session, SqliteCheckpointer, control
 from synaptum.testing import FakeGateway
-from tests.doc_blocks import blocks
+from tests.guides.blocks import blocks
 from tests.support import until
 
 GUIDE = Path(__file__).parents[2] / "docs/guides/scaling.md"
@@ -23,7 +23,8 @@ PIPES = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
 @pytest.fixture(autouse=True)
 def folder(dsn, temporal, tmp_path, monkeypatch):
     for block in blocks(GUIDE):
-        (tmp_path / block.title).write_text(block.source)
+        if block.title:
+            (tmp_path / block.title).write_text(block.source)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("SYNAPTUM_STORE", dsn)
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
