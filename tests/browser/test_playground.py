@@ -22,8 +22,13 @@ async def outcome(tab):
 
 
 async def published(tab):
-    block = tab.locator("h2:is(#what-it-prints, #lo-que-imprime) + .language-text code")
-    return "".join(await block.all_text_contents()).removesuffix("\n")
+    blocks = await tab.locator(".example-output + * code").all_text_contents()
+    return "\n".join(block.removesuffix("\n") for block in blocks)
+
+
+def lines(text):
+    """The page drops the blank lines between one section's output and the next."""
+    return [line for line in text.split("\n") if line]
 
 
 async def start(tab, program):
@@ -43,7 +48,8 @@ async def test_an_example_prints_what_its_page_publishes_or_says_why_it_cannot(t
     if await tab.locator(".cannot-run").count():
         pytest.skip(await tab.locator(".cannot-run").inner_text())
     await tab.locator(".playground-run").click()
-    assert await outcome(tab) == ("finished", await published(tab))
+    state, printed = await outcome(tab)
+    assert (state, lines(printed)) == ("finished", lines(await published(tab)))
 
 
 async def test_an_example_that_kills_a_process_has_no_button_but_shows_its_run(tab):

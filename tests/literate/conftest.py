@@ -35,6 +35,5 @@ def kitchen(project: Project) -> Project:
     blocks = re.findall(r'```\w+ title="(.+)"\n([\s\S]*?)```', guide.read_text(encoding="utf-8"))
     for name, text in blocks:
         project.write(name, text)
-    project.write("docs/index.md", "# Kitchen")
     project.write("examples/drinks/01_scaling.py", b'"""Tea."""\r\nprint("1%\\r100% \\u2192")\r\n')
     return project

@@ -1,4 +1,7 @@
+import contextlib
+import os
 import py_compile
+import sqlite3
 
 import pytest
 
@@ -8,10 +11,12 @@ from synaptum.literate.run import run
 
 FILES = {
     "examples/a/01_x.py": """
-        import pathlib, _helper, library
+        import pathlib, sqlite3, _helper, installed, library
         root = pathlib.Path(__file__).parents[2]
         print((root / "notes.txt").read_text(), (root / "examples/a/02_y.py").read_text())
         print(list((root / "inbox").iterdir()))
+        print((root / "sized.bin").stat().st_size, (root / "flag").exists())
+        sqlite3.connect((root / "shop.db").as_uri() + "?mode=ro", uri=True)
     """,
     "examples/a/_helper.py": "",
     "examples/a/02_y.py": "",
@@ -19,7 +24,10 @@ FILES = {
     "examples/data.csv": "",
     "inbox/first": "",
     "notes.txt": "",
+    "sized.bin": "",
+    "shop.db": "",
     "src/library.py": "",
+    "lib/site-packages/installed.py": "",
     "packages/thing-1.0.dist-info/RECORD": "",
     "observer.py": "",
 }
@@ -36,7 +44,10 @@ def remembered(project, monkeypatch):
     for name, text in FILES.items():
         project.write(name, text)
     py_compile.compile(str(project.root / "src/library.py"))
-    monkeypatch.setenv("PYTHONPATH", str(project.root / "src"))
+    monkeypatch.setenv(
+        "PYTHONPATH",
+        os.pathsep.join(str(project.root / name) for name in ("src", "lib/site-packages")),
+    )
     monkeypatch.syspath_prepend(project.root / "packages")
     cache = cache_of(project)
     result = run(Catalogue.at(project.examples), KEY)
@@ -50,6 +61,7 @@ def remembered(project, monkeypatch):
     [
         *sorted(set(FILES) - {"examples/a/03_unrelated.py", "inbox/first"}),
         "inbox/second",
+        "flag",
         "packages/other-2.0.dist-info/RECORD",
     ],
 )
@@ -74,6 +86,23 @@ def test_a_damaged_entry_is_a_miss_and_a_dead_one_is_removed(project, remembered
 def test_a_run_is_not_kept_if_its_files_changed_meanwhile(project, remembered):
     cache = cache_of(project)
     result = run(Catalogue.at(project.examples), KEY)
-    project.write("notes.txt", "too late for that run")
+    # Dated by hand, because a file system's clock is coarse.
+    os.utime(project.write("notes.txt", "too late for that run"), (2**32, 2**32))
     cache.put(KEY, result)
     assert cache_of(project).get(KEY) is None
+
+
+@pytest.mark.parametrize("settings", ["cache = false", 'examples."a/01*".cache = false'])
+def test_an_example_can_opt_out(project, remembered, settings):
+    project.write("examples/_pages.toml", settings)
+    cache_of(project).put(KEY, remembered)
+    assert cache_of(project).get(KEY) is None
+
+
+def test_a_change_that_is_still_in_a_databases_log_is_a_miss(project, remembered):
+    with contextlib.closing(sqlite3.connect(project.root / "shop.db")) as database:
+        database.executescript("pragma journal_mode = wal; create table prices (euros)")
+        cache_of(project).put(KEY, remembered)
+        assert cache_of(project).get(KEY) == remembered
+        database.executescript("insert into prices values (3)")
+        assert cache_of(project).get(KEY) is None

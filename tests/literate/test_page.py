@@ -90,6 +90,8 @@ def test_the_navigation_goes_where_the_folder_is_named(project, nav, titles):
         ("timeuot = 3", "unknown field `timeuot`. The settings are title"),
         ("timeout = 0", r"\$\.timeout"),
         ('folders.fr.language = "fr"', "the languages are en, es"),
+        ('examples."a.py".skp = true', "unknown field `skp`.* an example has skip"),
+        ('examples."a.py".skip = true', "matches no file"),
         ("title = ", "not valid TOML"),
         (b'title = "\xe9"', "Save it as UTF-8"),
     ],

@@ -129,3 +129,47 @@ def test_without_a_docstring_the_file_name_is_the_title():
 )
 def test_first_sentence(prose, sentence):
     assert first_sentence(prose) == sentence
+
+
+ROW = "#" * 40
+OPENINGS = {
+    "licence": '#!/usr/bin/env python\n# Copyright\n\n# More terms.\n"""Rye and oats\n\nText."""',
+    "underline": '"""\nRye and oats\n============\nText.\n"""',
+    "overline": '"""\n.. _rye:\n\n==============\n Rye and oats\n==============\n\nText.\n"""',
+    "wrapped": '"""Rye\nand oats. Text."""',
+    "wrapped and underlined": '"""\nRye and\noats\n-------\n\nText."""',
+    "no blank line": '"""Rye and oats\nText."""',
+    "notebook": "# ---\n# jupyter: {}\n# ---\n\n# %% [markdown]\n# # Rye and oats\n\n# Text.\n# %%",
+    "no docstring": "# Licence: MIT\n\n# %% [md]\n'''\n# Rye and oats\nText.\n'''\n#%%",
+}
+MARKS = {
+    "no space": "#%% Bake\n# Text.",
+    "cell options": '# %% Bake [markdown] tags=["a"]\n# Text.',
+    "markdown heading": "# %% [markdown]\n# ## Bake\n# Text.",
+    "row": f"{ROW}\n# Bake\n# ~~~~\n#\n# Text.",
+    "banner": f"{ROW}\n#   Bake   #\n{ROW}\n# Text.",
+}
+
+
+@pytest.mark.parametrize("opening", OPENINGS.values(), ids=OPENINGS)
+def test_titles_as_people_write_them(opening):
+    example = parse("a.py", f"{opening}\nx = 1\n".encode())
+    assert (example.title, example.introduction) == ("Rye and oats", "Text.")
+    assert example.sections == (Section("", "", "x = 1"),)
+
+
+@pytest.mark.parametrize("mark", MARKS.values(), ids=MARKS)
+def test_section_marks_as_people_write_them(mark):
+    sections = parse("a.py", f"x = 1\n{mark}\n# %%\ny = 2\n".encode()).sections
+    assert sections == (
+        Section("", "", "x = 1"),
+        Section("Bake", "Text.", ""),
+        Section("", "", "y = 2"),
+    )
+
+
+def test_headings_in_prose_stay_below_the_pages_own_and_other_rest_is_left():
+    prose = "Text.\n\nOne\n===\n# Two\n```\n# code\n```\n---\n\n.. note:: Three"
+    source = "# %% A\n" + "".join(f"# {line}\n" for line in prose.split("\n"))
+    expected = prose.replace("One\n===", "### One").replace("# Two", "### Two")
+    assert parse("a.py", source.encode()).sections[0].prose == expected

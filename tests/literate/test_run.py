@@ -1,11 +1,13 @@
 import os
 import socket
 import sys
+from textwrap import dedent
 
 import pytest
 
 from synaptum.literate import ExampleError, to_markdown
 from synaptum.literate.catalogue import Catalogue
+from synaptum.literate.places import shorten
 from synaptum.literate.run import run, run_all
 from synaptum.literate.text import as_displayed
 
@@ -108,7 +110,6 @@ def test_processes_that_it_leaves_running_are_ended(project):
         """
         output_of(project, source)
         with server.accept()[0] as line:
-            line.settimeout(30)
             assert line.recv(1) == b""
 
 
@@ -131,3 +132,77 @@ def test_a_broken_observer_fails_the_run(project):
     project.write("examples/a.py", "print(1)")
     with pytest.raises(ExampleError, match=r"observer .*watch\.py failed: ZeroDivisionError"):
         run(Catalogue.at(project.examples), "a.py", [project.write("watch.py", "1 / 0")])
+
+
+def test_paths_are_the_same_in_any_checkout(tmp_path, monkeypatch):
+    source = """
+        import json, pathlib, traceback, library, msgspec
+        here = pathlib.Path(__file__)
+        print(here.parents[1], here.as_uri(), json.dumps(library.__file__), msgspec.__file__)
+        try:
+            library.load()
+        except ValueError:
+            traceback.print_exc()
+    """
+    outputs = set()
+    for root in (tmp_path / "one", tmp_path / "deeper" / "my café"):
+        for name, text in {
+            "examples/a.py": source,
+            "src/library.py": "import json\ndef load(): json.loads('')",
+        }.items():
+            (root / name).parent.mkdir(parents=True)
+            (root / name).write_text(dedent(text))
+        monkeypatch.setenv("PYTHONPATH", str(root / "src"))
+        outputs.add(run(Catalogue.at(root / "examples"), "a.py").output.replace(os.sep, "/"))
+    [output] = outputs
+    assert '"src/library.py" site-packages/msgspec/__init__.py' in output
+    assert 'File "stdlib/json/decoder.py"' in output
+
+
+def test_a_path_is_not_shortened_inside_another_name():
+    text = "/app/x /application /my/app example.com/app /app"
+    assert (
+        shorten(text, (("/app/", ""), ("/app", "."))) == "x /application /my/app example.com/app ."
+    )
+
+
+def test_watching_for_the_cache_adds_nothing_to_a_traceback(project):
+    source = "import os, traceback\ntry: os.stat('gone')\nexcept OSError: traceback.print_exc()"
+    assert output_of(project, source).count("File ") == 1
+
+
+def test_an_expected_failure_shows_its_traceback(project):
+    project.write("examples/_pages.toml", 'examples."a.py".fails = "KeyError"')
+    page = to_markdown(project.write("examples/a.py", "print('so far')\n{}['k']"), project.examples)
+    assert "meant to fail.\n\n```text\nso far\nTraceback" in page
+    assert "KeyError: 'k'\n```" in page
+
+
+@pytest.mark.parametrize(
+    ("options", "source", "message"),
+    [
+        ("fails = true", "pass", "it did not fail"),
+        ("fails = 'KeyError'", "1 / 0", 'a.py:1: expected "KeyError", but: ZeroDivisionError'),
+        ("fails = true\ntimeout = 0.1", "import time; time.sleep(600)", "running after 0.1 s"),
+        ("working_folder = 'gone'", "pass", "working_folder, gone, is not a folder"),
+    ],
+)
+def test_an_example_that_does_not_meet_its_options_fails(project, options, source, message):
+    project.write("examples/_pages.toml", f'[examples."a.py"]\n{options}')
+    with pytest.raises(ExampleError, match=message):
+        output_of(project, source)
+
+
+def test_the_options_of_all_matching_tables_apply_and_the_later_one_wins(project):
+    settings = """
+        [examples."*"]
+        skip = true
+        working_folder = "../data"
+        [examples."a.py"]
+        skip = false
+        force_color = true
+    """
+    project.write("examples/_pages.toml", settings)
+    project.write("data/price.txt", "3")
+    source = "import os; print(open('price.txt').read(), os.getcwd(), os.getenv('FORCE_COLOR'))"
+    assert output_of(project, source) == "3 data 1"

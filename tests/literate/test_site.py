@@ -1,3 +1,4 @@
+import contextlib
 import logging
 import os
 import re
@@ -56,6 +57,32 @@ def test_a_rebuild_runs_nothing_touches_nothing_and_restores_a_lost_page(kitchen
     assert sources() == before
 
 
+def test_pictures_and_their_styles_are_published_from_a_fresh_run_and_a_cached_one(kitchen):
+    kitchen.write("examples/a b.py", "open('[logo].svg', 'w').write('<svg/>')")
+    for _ in ("fresh", "cached"):
+        build(kitchen)
+        page = built(kitchen, "examples/a b")
+        assert '<img alt="[logo].svg" src="../a%20b.1.svg"' in page
+        assert (kitchen.root / "site/examples/a b.1.svg").read_text() == "<svg/>"
+    assert "assets/literate.css" in page
+    assert ".example-picture" in (kitchen.root / "site/assets/literate.css").read_text()
+
+
+def test_a_skipped_example_has_a_page_that_says_so_and_no_additions(kitchen):
+    kitchen.write("examples/a.py", "%timeit 1")
+    kitchen.write("examples/_pages.toml", 'examples."a.py".skip = "It needs IPython."')
+    script = """
+        from synaptum.literate.site import Addition, publish
+        assert len(publish(additions=[Addition("output", lambda *_: "Added")])) == 2
+    """
+    kitchen.write("docs/generate.py", script)
+    build(kitchen)
+    page = built(kitchen, "examples/a")
+    assert "This example was not run. It needs IPython." in page
+    assert "timeit" in page
+    assert not re.search("Added|a program that runs", page)
+
+
 def test_every_failure_is_reported_and_fails_the_build(kitchen, caplog):
     caplog.set_level(logging.INFO)
     kitchen.write("examples/a.py", "print(")
@@ -106,15 +133,13 @@ def test_our_theme_asks_no_other_host_for_anything(kitchen):
     assert not re.findall(r'<(?:link|script|img)[^>]*"(?:https?:)?//', built(kitchen, ""))
 
 
-def wait_for(url, text):
-    for _ in range(1200):
-        try:
-            if text in httpx.get(url, trust_env=False, timeout=60).text:
+def wait_for(server, url, text):
+    while server.poll() is None:
+        with contextlib.suppress(httpx.TransportError):
+            if text in httpx.get(url, trust_env=False, timeout=None).text:
                 return
-        except httpx.TransportError:
-            pass
         time.sleep(0.05)
-    pytest.fail(f"{url} never showed {text!r}")
+    pytest.fail(f"The server ended before {url} showed {text!r}")
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="stops the server with a signal")
@@ -126,8 +151,8 @@ def test_the_preview_survives_a_broken_example_and_reloads_when_it_is_mended(kit
     env = {**os.environ, "TMPDIR": str(kitchen.root.parent)}
     with subprocess.Popen(command, cwd=kitchen.root, env=env) as server:
         try:
-            wait_for(f"http://{address}/examples/a/", "a.py:1: ZeroDivisionError")
+            wait_for(server, f"http://{address}/examples/a/", "a.py:1: ZeroDivisionError")
             kitchen.write("examples/a.py", "print('mended' * 2)")
-            wait_for(f"http://{address}/examples/a/", "mendedmended")
+            wait_for(server, f"http://{address}/examples/a/", "mendedmended")
         finally:
             server.send_signal(signal.SIGTERM)

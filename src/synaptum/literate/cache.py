@@ -2,7 +2,7 @@
 
 A run is reused only while all of these are unchanged: the interpreter, the installed packages,
 this generator, the observers, every helper and data file among the examples, and whatever else
-the run was seen to read, which covers a library that is installed in editable mode.
+the run was seen to read or to look at, which covers every module that it imported.
 """
 
 from __future__ import annotations
@@ -12,6 +12,7 @@ import functools
 import hashlib
 import importlib.util
 import os
+import stat
 import sys
 import time
 from collections.abc import Iterator, Sequence
@@ -33,8 +34,10 @@ class Cache:
 
     def __init__(self, folder: Path, catalogue: Catalogue, observers: Sequence[Path]) -> None:
         self._folder = folder
+        self._catalogue = catalogue
         self._started = time.time_ns()
         self._digest = functools.cache(_digest)
+        self._status = functools.cache(_status)
         self._source = functools.cache(_source)
         shared = [
             *(catalogue.root / key for key in catalogue.files() if not is_example(key)),
@@ -46,6 +49,8 @@ class Cache:
         self._world += [f"{path} {_digest(str(path))}" for path in shared]
 
     def get(self, key: str) -> Run | None:
+        if not self._catalogue.options(key).cache:
+            return None
         try:
             entry = msgspec.json.decode(self._file(key).read_bytes(), type=_Entry)
         except (OSError, ValueError, msgspec.DecodeError):
@@ -55,7 +60,8 @@ class Cache:
     def put(self, key: str, run: Run) -> None:
         entry = _Entry(self._fingerprint(run), run)
         # If a file changed during the build, there is no telling which version the run saw.
-        if any(_modified(self._source(path)) >= self._started for path in run.reads):
+        seen = [*map(self._source, run.reads), *filter(os.path.isfile, run.looked_at)]
+        if any(_modified(path) >= self._started for path in seen):
             return
         draft = self._file(key).with_suffix(f".{os.getpid()}.tmp")
         # A cache that cannot be written costs time, and nothing else.
@@ -73,7 +79,8 @@ class Cache:
         return self._folder / f"{_hash([key])[:32]}.json"
 
     def _fingerprint(self, run: Run) -> str:
-        return _hash([*self._world, *(self._digest(self._source(path)) for path in run.reads)])
+        contents = (self._digest(self._source(path)) for path in run.reads)
+        return _hash([*self._world, *contents, *map(self._status, run.looked_at)])
 
 
 def _installed() -> Iterator[Path]:
@@ -98,6 +105,16 @@ def _digest(path: str) -> str:
             with open(path, "rb") as file:
                 return hashlib.file_digest(file, "sha256").hexdigest()
     return "absent"
+
+
+def _status(path: str) -> str:
+    """A folder's size and time are left out: they change whenever anything is saved in it."""
+    try:
+        found = os.stat(path)
+    except OSError:
+        return "absent"
+    details = (found.st_size, found.st_mtime_ns) if stat.S_ISREG(found.st_mode) else ()
+    return str((found.st_mode, *details))
 
 
 def _hash(parts: Sequence[str]) -> str:

@@ -7,6 +7,7 @@ import re
 import tomllib
 from collections.abc import Iterator
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Annotated
 
@@ -24,6 +25,17 @@ class Folder(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     language: Language = "en"
 
 
+class Options(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """How one example is run."""
+
+    skip: bool | str = False
+    fails: bool | str = False
+    working_folder: str | None = None
+    timeout: Annotated[float, msgspec.Meta(gt=0)] = 60
+    cache: bool = True
+    force_color: bool = False
+
+
 class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     title: str = "Examples"
     introduction: str = ""
@@ -31,6 +43,9 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     timeout: Annotated[float, msgspec.Meta(gt=0)] = 60
     how_to_run: dict[Language, str] = {}
     folders: dict[str, Folder] = {}
+    cache: bool = True
+    examples: dict[str, dict[str, object]] = {}
+    """Some `Options` for each path or pattern. They stay tables, so that several can be merged."""
 
 
 @dataclass(frozen=True)
@@ -45,7 +60,15 @@ class Catalogue:
         root = Path(folder).resolve()
         if not root.is_dir():
             raise ExampleError(root, "no such folder. Name the one that holds the examples.")
-        return cls(root, _read_settings(root / SETTINGS_FILE))
+        catalogue = cls(root, _read_settings(root / SETTINGS_FILE))
+        for pattern in catalogue.settings.examples:
+            if not any(_matches(key, pattern) for key in catalogue.files()):
+                raise ExampleError(
+                    root / SETTINGS_FILE,
+                    f'[examples."{pattern}"] matches no file. Give a path inside {root.name}/, '
+                    'such as "plots/slow.py", or a pattern, such as "plots/*".',
+                )
+        return catalogue
 
     def files(self) -> Iterator[str]:
         """The keys of the examples, their helpers and their data."""
@@ -68,6 +91,13 @@ class Catalogue:
         title = " / ".join(map(title_from, name.split("/")))
         return msgspec.structs.replace(folder, title=folder.title or title)
 
+    def options(self, key: str) -> Options:
+        chosen: dict[str, object] = {"timeout": self.settings.timeout, "cache": self.settings.cache}
+        for pattern, table in self.settings.examples.items():
+            if _matches(key, pattern):
+                chosen |= table
+        return msgspec.convert(chosen, Options)
+
     def labels(self, key: str) -> Labels:
         return LABELS[self.folder(key).language]
 
@@ -88,6 +118,10 @@ def title_from(name: str) -> str:
     return words[:1].upper() + words[1:]
 
 
+def _matches(key: str, pattern: str) -> bool:
+    return key == pattern or fnmatchcase(key, pattern)
+
+
 def _is_content(name: str) -> bool:
     return not name.startswith(".") and name != "__pycache__"
 
@@ -100,7 +134,9 @@ def _read_settings(file: Path) -> Settings:
     if not file.exists():
         return Settings()
     try:
-        return msgspec.convert(tomllib.loads(file.read_text(encoding="utf-8-sig")), Settings)
+        settings = msgspec.convert(tomllib.loads(file.read_text(encoding="utf-8-sig")), Settings)
+        msgspec.convert(settings.examples, dict[str, Options])
+        return settings
     except UnicodeDecodeError:
         raise ExampleError(file, "this is not UTF-8. Save it as UTF-8.") from None
     except tomllib.TOMLDecodeError as error:
@@ -109,5 +145,6 @@ def _read_settings(file: Path) -> Settings:
         raise ExampleError(
             file,
             f"{error}. The settings are {', '.join(Settings.__struct_fields__)}; a folder has "
-            f"{', '.join(Folder.__struct_fields__)}; the languages are {', '.join(LABELS)}.",
+            f"{', '.join(Folder.__struct_fields__)}; an example has "
+            f"{', '.join(Options.__struct_fields__)}; the languages are {', '.join(LABELS)}.",
         ) from None

@@ -20,6 +20,7 @@ from synaptum.literate.catalogue import Catalogue
 from synaptum.literate.errors import ExampleError
 from synaptum.literate.page import page_of, render
 from synaptum.literate.parse import read
+from synaptum.literate.places import shorten
 from synaptum.literate.program import require_no_surprise, runs_of
 from synaptum.literate.run import Run, run, run_all
 from synaptum.literate.text import fenced
@@ -74,7 +75,10 @@ def _compare(
         runs = runs_of(example, result)
         return f"{page}{_RUNS}\n{fenced(runs, 'text')}\n" if runs else page
 
-    page = described(_first_run(catalogue, key, request))
+    result = _first_run(catalogue, key, request)
+    page = described(result)
+    if not with_runs and _passes_as_first_made(catalogue, key, result, file):
+        return ""
     matches = snapshot.use_extension(_stored_in(file))
     if not _updating(request) and page == matches:
         return ""
@@ -91,6 +95,13 @@ def _compare(
         return f"{shown} has no snapshot. To make it, {_UPDATE}."
     changes = _diff(file.read_text(encoding="utf-8"), page, "snapshot", "now")
     return f"{shown} has drifted from its snapshot. If that is intended, {_UPDATE}.\n{changes}"
+
+
+def _passes_as_first_made(catalogue: Catalogue, key: str, result: Run, file: Path) -> bool:
+    """Version 0.1.0 read fewer kinds of title and section, and left more paths as they were."""
+    page = render(catalogue, read(catalogue, key, plain=True), result)
+    saved = file.read_text(encoding="utf-8")
+    return shorten(saved, result.places) == shorten(page, result.places)
 
 
 _BATCHES = pytest.StashKey[dict[Path, _Outcomes]]()

@@ -14,6 +14,13 @@ class Labels:
     how_to_run: str
     prints: str
     silent: str
+    not_run: str
+    skipped: str
+    fails: str
+    continues: str
+    only_pictures: str
+    printed_above: str
+    figure: str
     program: str
     teaches: str
     whole_file: str
@@ -30,6 +37,13 @@ LABELS: dict[Language, Labels] = {
         how_to_run="How to run it",
         prints="What it prints",
         silent="It prints nothing.",
+        not_run="This page shows {link}, which was not run to make it.",
+        skipped="This example was not run.",
+        fails="This example is meant to fail.",
+        continues="The whole output is [below](#{anchor}), each part under the code that made it.",
+        only_pictures="It prints no text. Each picture is [below](#{anchor}), under its code.",
+        printed_above="The output of this code is [shown above](#{anchor}).",
+        figure="Figure {number}",
         program="The program",
         teaches="What it teaches",
         whole_file="The whole file",
@@ -47,6 +61,14 @@ LABELS: dict[Language, Labels] = {
         how_to_run="Cómo ejecutarlo",
         prints="Lo que imprime",
         silent="No imprime nada.",
+        not_run="Esta página muestra {link}, que no se ha ejecutado para generarla.",
+        skipped="Este ejemplo no se ha ejecutado.",
+        fails="Este ejemplo falla a propósito.",
+        continues="La salida completa está [más abajo](#{anchor}), cada parte bajo el código que "
+        "la produce.",
+        only_pictures="No imprime texto. Cada imagen está [más abajo](#{anchor}), bajo su código.",
+        printed_above="La salida de este código está [más arriba](#{anchor}).",
+        figure="Figura {number}",
         program="El programa",
         teaches="Lo que esto enseña",
         whole_file="El archivo completo",

@@ -1,7 +1,8 @@
 """An example and its output, as Markdown.
 
 `parts` is pure, and is all that a snapshot holds. Whatever depends on the rest of the site is an
-`Addition`, which only the site has.
+`Addition`, which only the site has. A snapshot has the output as one block of plain text; the site
+has it section by section, with colours and pictures.
 """
 
 from __future__ import annotations
@@ -16,6 +17,7 @@ from urllib.parse import quote
 
 from synaptum.literate.catalogue import Catalogue
 from synaptum.literate.errors import ExampleError
+from synaptum.literate.outputs import Layout, lay_out
 from synaptum.literate.parse import Example, Section, read
 from synaptum.literate.run import Run, run
 from synaptum.literate.text import fenced, inline
@@ -62,7 +64,7 @@ def render(
     catalogue: Catalogue, example: Example, result: Run, additions: Sequence[Addition] = ()
 ) -> str:
     blocks = []
-    for name, part in parts(catalogue, example, result.output).items():
+    for name, part in parts(catalogue, example, result).items():
         here = [added for added in additions if added.after == name]
         instead = [added for added in here if isinstance(added, Replacement)]
         blocks += [added.render(example, result) for added in instead] or part
@@ -70,15 +72,17 @@ def render(
     return document(blocks)
 
 
-def parts(catalogue: Catalogue, example: Example, output: str) -> dict[Part, list[str]]:
+def parts(catalogue: Catalogue, example: Example, result: Run) -> dict[Part, list[str]]:
     settings, labels = catalogue.settings, catalogue.labels(example.key)
     shown = catalogue.shown(example.key)
     link = f"[{inline(shown)}]({quote(PurePosixPath(example.key).name)})"
-    program = [block for section in example.sections for block in _section(section, "###")]
+    layout = _layout(catalogue, example, result)
+    program = [block for section in example.sections for block in _section(section, "###", layout)]
+    note = labels.not_run if catalogue.options(example.key).skip else labels.note
     return {
         "introduction": [
             f"# {inline(example.title)}",
-            f"> {labels.note.format(link=link)}",
+            f"> {note.format(link=link)}",
             example.introduction,
         ],
         "command": [
@@ -86,9 +90,9 @@ def parts(catalogue: Catalogue, example: Example, output: str) -> dict[Part, lis
             fenced(f"{settings.command} {shlex.quote(shown)}", "sh"),
             settings.how_to_run.get(catalogue.folder(example.key).language, "").strip(),
         ],
-        "output": [f"## {labels.prints}", fenced(output, "text") if output else labels.silent],
+        "output": [f"## {labels.prints}", *layout.top],
         "program": [f"## {labels.program}", *program] if program else [],
-        "teaches": _section(example.teaches, "##") if example.teaches else [],
+        "teaches": _section(example.teaches, "##", layout) if example.teaches else [],
         "file": [f"## {labels.whole_file}", labels.download.format(link=link)],
     }
 
@@ -101,9 +105,22 @@ def page_of(key: str) -> str:
     return key.removesuffix(".py") + ".md"
 
 
-def _section(section: Section, level: str) -> list[str]:
+def _layout(catalogue: Catalogue, example: Example, result: Run) -> Layout:
+    options, labels = catalogue.options(example.key), catalogue.labels(example.key)
+    if options.skip:
+        reason = "" if options.skip is True else options.skip
+        return Layout([f"{labels.skipped} {reason}".strip()], {})
+    if result.sections:
+        layout = lay_out(example.key, result.sections, labels)
+    else:
+        layout = Layout([fenced(result.output, "text") if result.output else labels.silent], {})
+    return Layout([labels.fails, *layout.top], layout.below) if options.fails else layout
+
+
+def _section(section: Section, level: str, layout: Layout) -> list[str]:
     return [
         section.heading and f"{level} {inline(section.heading)}",
         section.prose,
         section.code and fenced(section.code, "python"),
+        *(layout.below.get(section.line, []) if section.code else []),
     ]

@@ -13,15 +13,23 @@ import re
 import textwrap
 import tokenize
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from itertools import takewhile
 from pathlib import PurePosixPath
 
 from synaptum.literate.catalogue import Catalogue, title_from
 from synaptum.literate.errors import ExampleError
 from synaptum.literate.labels import LABELS
+from synaptum.literate.prose import split_heading, split_title, under
 from synaptum.literate.text import first_sentence, open_fence, printable
 
-_MARKER = re.compile(r"# ?%%(?:\s+(?:\[markdown\])?(.*))?$")
+_PLAIN_MARKER = re.compile(r"# ?%%(?:\s+(?:\[markdown\])?(.*))?$")
+_MARKER = re.compile(r"# ?%%+(?:\s+(.*))?$")
+_ROW = re.compile(r"# ?#{19,}([^#]*)#*\s*$")
+_TEXT_CELL = re.compile(r"\[(?:markdown|md|raw)\]")
+_CELL_OPTIONS = re.compile(r"""(?:^|\s)(?:[\w.]+=(?:["'\[{]|true\b|false\b)|\{").*""")
+_NOTEBOOK_HEADER = re.compile(r"\A\s*# ---\n(?:#.*\n)*?# ---$", re.MULTILINE)
+_LICENCE = re.compile(r"copyright|SPDX-|\blicen[cs]e(?::|d under)", re.IGNORECASE)
 _FOR_THE_INTERPRETER = re.compile(r"#!|\s*#.*coding[:=]\s*[-\w.]+")
 _CLOSING_HEADINGS = {labels.teaches.casefold() for labels in LABELS.values()}
 
@@ -31,6 +39,8 @@ class Section:
     heading: str
     prose: str
     code: str
+    line: int = field(default=1, compare=False)
+    """Where it starts in the file."""
 
 
 @dataclass(frozen=True)
@@ -48,10 +58,17 @@ class Example:
         return first_sentence(self.teaches.prose if self.teaches else self.introduction)
 
 
-def read(catalogue: Catalogue, key: str) -> Example:
-    shown = catalogue.shown(key)
+def read(catalogue: Catalogue, key: str, plain: bool = False) -> Example:
+    shown, options = catalogue.shown(key), catalogue.options(key)
     try:
-        return parse(key, (catalogue.root / key).read_bytes())
+        raw = (catalogue.root / key).read_bytes()
+        try:
+            return parse(key, raw, plain)
+        except SyntaxError:
+            if not (options.skip or options.fails):
+                raise
+            source, title = _decode(raw), _full_title("", key)
+            return Example(key, raw, source, title, "", (Section("", "", source.strip()),), None)
     except OSError as error:
         raise ExampleError(shown, f"cannot be read: {error.strerror}") from None
     except SyntaxError as error:
@@ -60,16 +77,33 @@ def read(catalogue: Catalogue, key: str) -> Example:
         raise ExampleError(shown, f"this is not Python text ({error}). Save it as UTF-8.") from None
 
 
-def parse(key: str, raw: bytes) -> Example:
+def parse(key: str, raw: bytes, plain: bool = False) -> Example:
+    """A `plain` reading knows only a one-line title and `# %%`, as the snapshots of 0.1.0 do."""
     source = _decode(raw)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # The run prints them, on the page.
         tree = ast.parse(source)
-    title, _, introduction = (ast.get_docstring(tree) or "").strip().partition("\n")
-    sections = _split(_code_lines(source, tree), _top_level_comments(source, tree))
+    docstring = (ast.get_docstring(tree) or "").strip()
+    lines, comments = _code_lines(source, tree), _top_level_comments(source, tree)
+    if plain:
+        title, _, introduction = docstring.partition("\n")
+        sections = _split(lines, comments, plain)
+    else:
+        sections = _split(_without_header(lines, tree), comments, plain)
+        title, introduction = split_title(docstring)
+        if not title and sections and not sections[0].heading and sections[0].prose[:2] == "# ":
+            title, introduction = split_heading(sections[0].prose)
+            sections[0] = replace(sections[0], prose="")
+        introduction = under(1, introduction)
+        sections = [_with_headings(section) for section in sections]
+    sections = [
+        replace(section, prose=_prose(section.prose))
+        for section in sections
+        if section != Section("", "", "")
+    ]
     closes = bool(sections) and sections[-1].heading.casefold() in _CLOSING_HEADINGS
     teaches = sections.pop() if closes else None
-    title = _full_title(title.strip(), PurePosixPath(key).stem)
+    title = _full_title(title.strip(), key)
     return Example(key, raw, source, title, _prose(introduction), tuple(sections), teaches)
 
 
@@ -83,7 +117,8 @@ def _decode(raw: bytes) -> str:
     return data.decode(encoding, "replace")
 
 
-def _full_title(title: str, stem: str) -> str:
+def _full_title(title: str, key: str) -> str:
+    stem = PurePosixPath(key).stem
     title = re.sub(r"(?<!\.)\.$", "", title) or title_from(stem)
     number = re.match(r"(\d+)[_-]", stem)
     return f"{number[1]} · {title}" if number else title
@@ -102,6 +137,21 @@ def _code_lines(source: str, tree: ast.Module) -> list[str]:
     return lines
 
 
+def _without_header(lines: list[str], tree: ast.Module) -> list[str]:
+    """Blank what is about the file and not the program: a licence, or a notebook's settings."""
+    top = lines[: tree.body[0].lineno - 1] if tree.body else lines
+    text = "\n".join(takewhile(lambda line: not _MARKER.match(line), top))
+    if ast.get_docstring(tree) is not None:
+        header = text
+    elif notebook := _NOTEBOOK_HEADER.match(text):
+        header = notebook[0]
+    else:
+        first_block = re.match(r"\s*(?:#.*\n?)*", text)
+        header = first_block[0] if first_block and _LICENCE.search(first_block[0]) else ""
+    end = header.rstrip().count("\n") + 1 if header.strip() else 0
+    return [*[""] * end, *lines[end:]]
+
+
 def _top_level_comments(source: str, tree: ast.Module) -> set[int]:
     """The indexes of the lines that are an unindented comment between two statements."""
     tokens = tokenize.generate_tokens(io.StringIO(source).readline)
@@ -116,27 +166,79 @@ def _top_level_comments(source: str, tree: ast.Module) -> set[int]:
     return comments
 
 
-def _split(lines: list[str], comments: set[int]) -> list[Section]:
-    drafts: list[tuple[str, list[str], list[str]]] = [("", [], [])]
+@dataclass
+class _Draft:
+    """A section that is being read."""
+
+    line: int
+    heading: str = ""
+    only_text: bool = False
+    """A blank line does not end its prose."""
+    under_row: bool = False
+    prose: list[str] = field(default_factory=list)
+    code: list[str] = field(default_factory=list)
+
+    def section(self) -> Section:
+        prose, code = "\n".join(self.prose), _code(self.code)
+        # A notebook may write a cell of text as one string.
+        if self.only_text and (
+            quoted := re.fullmatch(r"r?(\"{3}|'{3})((?:(?!\1).)*)\1", code, re.S)
+        ):
+            prose, code = f"{prose}\n{quoted[2]}", ""
+        return Section(self.heading, textwrap.dedent(prose).strip(), code, self.line)
+
+
+def _split(lines: list[str], comments: set[int], plain: bool) -> list[Section]:
+    drafts = [_Draft(1)]
     in_prose = False
     for index, line in enumerate(lines):
-        heading, prose, code = drafts[-1]
+        draft = drafts[-1]
         line = line.lstrip("\f") if index in comments else line
         comment = index in comments and bool(line)
-        marker = _MARKER.match(line) if comment else None
+        opened = _opened_by(line, index + 1, plain) if comment else None
+        if opened and opened.under_row and in_prose and draft.under_row and draft.prose:
+            # The row closes a banner. One line between two rows is a heading.
+            if len(draft.prose) == 1 and not draft.heading:
+                draft.heading = draft.prose.pop().strip("# ")
+            draft.under_row = False
         # A diagram in a fenced block may have `%%` comments of its own.
-        if marker and not (in_prose and open_fence(prose)):
-            drafts.append(((marker[1] or "").strip(), [], []))
+        elif opened and not (in_prose and _in_block(draft.prose, plain)):
+            drafts.append(opened)
             in_prose = True
         elif in_prose and comment:
-            prose.append(line[1:].removeprefix(" "))
-        elif in_prose and not line.strip() and heading.casefold() in _CLOSING_HEADINGS:
-            prose.append("")
+            draft.prose.append(line[1:].removeprefix(" "))
+        elif in_prose and not line.strip() and draft.only_text:
+            draft.prose.append("")
         else:
-            code.append(line)
+            draft.code.append(line)
             in_prose = False
-    sections = (Section(head, _prose("\n".join(text)), _code(code)) for head, text, code in drafts)
+    sections = (draft.section() for draft in drafts)
     return [section for section in sections if section != Section("", "", "")]
+
+
+def _opened_by(comment: str, line: int, plain: bool) -> _Draft | None:
+    if not plain and (row := _ROW.match(comment)):
+        return _Draft(line, row[1].strip(), under_row=True)
+    marker = (_PLAIN_MARKER if plain else _MARKER).match(comment)
+    if not marker:
+        return None
+    heading, text_cells = marker[1] or "", 0
+    if not plain:
+        heading, text_cells = _TEXT_CELL.subn("", _CELL_OPTIONS.sub("", heading))
+    heading = heading.strip()
+    return _Draft(line, heading, bool(text_cells) or heading.casefold() in _CLOSING_HEADINGS)
+
+
+def _in_block(prose: list[str], plain: bool) -> bool:
+    # A reST underline of tildes looks like a fence, until it has been made a heading.
+    return bool(open_fence(prose if plain else under(0, "\n".join(prose)).split("\n")))
+
+
+def _with_headings(section: Section) -> Section:
+    heading, prose = section.heading, section.prose
+    if not heading:
+        heading, prose = split_heading(prose)
+    return replace(section, heading=heading, prose=under(2, prose))
 
 
 def _prose(text: str) -> str:

@@ -10,14 +10,23 @@ import sys
 import threading
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 MAX_OUTPUT_BYTES = 100_000
 
 
+class Ending(NamedTuple):
+    printed: bytes
+    """Stdout and stderr, as one stream."""
+    problem: str
+    """What went wrong, if anything did."""
+    stopped: bool
+    """It passed a limit, rather than ending by itself."""
+
+
 def supervise(
     command: list[str], cwd: Path, env: dict[str, str], timeout: float, cancelled: threading.Event
-) -> tuple[bytes, str]:
-    """Return stdout and stderr as one stream, and what went wrong, if anything did."""
+) -> Ending:
     process = subprocess.Popen(
         command,
         cwd=cwd,
@@ -40,7 +49,8 @@ def supervise(
         _kill(process)
     # A process that left the group can hold the pipe open for ever.
     reader.join(5)
-    return bytes(output), _problem(status, len(output), timeout)
+    stopped = status is None or len(output) > MAX_OUTPUT_BYTES
+    return Ending(bytes(output), _problem(status, len(output), timeout), stopped)
 
 
 def _collect(process: subprocess.Popen[bytes], output: bytearray) -> None:

@@ -9,6 +9,7 @@ import sys
 import tempfile
 import textwrap
 import threading
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass
@@ -16,7 +17,9 @@ from pathlib import Path
 
 from synaptum.literate.catalogue import Catalogue
 from synaptum.literate.errors import ExampleError
-from synaptum.literate.process import supervise
+from synaptum.literate.parse import read
+from synaptum.literate.places import Places, of_run, shorten
+from synaptum.literate.process import Ending, supervise
 from synaptum.literate.text import as_displayed
 
 # Only what a process needs to start. No other variable, such as a credential, reaches an example.
@@ -26,15 +29,36 @@ _FIXED = {
     "COLUMNS": "80",
     "LINES": "24",
     "LC_ALL": "C.UTF-8",
-    "NO_COLOR": "1",
+    "MPLBACKEND": "agg",
     "SYNAPTUM_SCRIPT_NOTICE": "0",  # A page says that in its own words.
-    "TERM": "dumb",
     "TZ": "UTC",
     "PYTHONDONTWRITEBYTECODE": "1",
     "PYTHONHASHSEED": "0",
     "PYTHONUNBUFFERED": "1",
     "PYTHONUTF8": "1",
 }
+_NO_COLOUR = {"NO_COLOR": "1", "TERM": "dumb"}
+_COLOUR = {"FORCE_COLOR": "1", "TERM": "xterm-256color", "TTY_INTERACTIVE": "0"}
+_SECTION_MARK = re.compile(rb"\x1b\]section;(\d+)\x07")
+
+
+@dataclass(frozen=True)
+class Picture:
+    name: str
+    """The name of the file that the example wrote, or "" for a figure."""
+    format: str
+    data: bytes
+
+
+@dataclass(frozen=True)
+class Output:
+    """What one section made."""
+
+    line: int
+    text: str
+    html: tuple[str, ...]
+    """The lines of `text`, in their colours."""
+    pictures: tuple[Picture, ...]
 
 
 @dataclass(frozen=True)
@@ -43,9 +67,13 @@ class Run:
     captured: dict[str, str]
     """The files that observers wrote, by name."""
     reads: tuple[str, ...]
-    """The files and folders that were read, other than installed packages."""
-    places: tuple[tuple[str, str], ...] = ()
+    """The files and folders that were read, other than the standard library."""
+    places: Places = ()
     """The paths that belong to this machine or this run, each with what a page shows instead."""
+    looked_at: tuple[str, ...] = ()
+    """The paths of which it asked the size, the time or whether they exist."""
+    sections: tuple[Output, ...] = ()
+    """One for each section that has code, in a run that is `illustrated`."""
 
 
 def run(
@@ -53,38 +81,60 @@ def run(
     key: str,
     observers: Sequence[Path] = (),
     cancelled: threading.Event | None = None,
+    illustrated: bool = False,
 ) -> Run:
-    file = str(catalogue.root / key)
+    """The site's runs are `illustrated`: they keep colours and pictures, section by section."""
+    file, options = str(catalogue.root / key), catalogue.options(key)
+    if options.skip:
+        return Run("", {}, (file,))
+    starts = _section_starts(catalogue, key) if illustrated else []
     with tempfile.TemporaryDirectory(prefix="literate-", ignore_cleanup_errors=True) as folder:
         scratch = Path(folder).resolve()
-        for name in ("work", "home", "tmp", "captured"):
+        for name in ("work", "home", "tmp", "captured", "pictures"):
             (scratch / name).mkdir()
-        printed, problem = supervise(
+        ending = supervise(
             [sys.executable, file],
-            scratch / "work",
-            _environment(scratch, file, observers),
-            catalogue.settings.timeout,
+            _working_folder(catalogue, key) or scratch / "work",
+            {
+                **_environment(scratch, file, observers),
+                **(_COLOUR if options.force_color else _NO_COLOUR),
+                **({"LITERATE_FAILS": "1"} if options.fails else {}),
+                "LITERATE_SECTIONS": " ".join(map(str, starts)),
+            },
+            options.timeout,
             cancelled or threading.Event(),
         )
-        output = portable(printed, catalogue, scratch)
-        if problem:
-            raise _failure(catalogue, key, scratch, problem, output)
+        places = of_run(catalogue.root, scratch)
+        _require_expected(
+            catalogue, key, ending, _shown(_note(scratch / "failure"), places), places
+        )
         captured = {
             path.name: path.read_text(encoding="utf-8", errors="replace")
             for path in sorted((scratch / "captured").iterdir())
         }
-        reads = {file, *os.fsdecode(_note(scratch / "reads")).split("\0")} - {""}
-        return Run(output, captured, tuple(sorted(reads)), _places(catalogue, scratch))
+        return Run(
+            _shown(ending.printed, places),
+            captured,
+            _paths(scratch / "reads", file),
+            places,
+            _paths(scratch / "looked_at"),
+            _by_section(starts, ending.printed, scratch / "pictures", places) if starts else (),
+        )
 
 
 def run_all(
-    catalogue: Catalogue, keys: Sequence[str], observers: Sequence[Path] = ()
+    catalogue: Catalogue,
+    keys: Sequence[str],
+    observers: Sequence[Path] = (),
+    illustrated: bool = False,
 ) -> Iterator[tuple[str, Run | ExampleError]]:
     """Run examples side by side, and yield each outcome as it arrives."""
     cancelled = threading.Event()
     pool = ThreadPoolExecutor(os.cpu_count())
     try:
-        jobs = {pool.submit(run, catalogue, key, observers, cancelled): key for key in keys}
+        jobs = {
+            pool.submit(run, catalogue, key, observers, cancelled, illustrated): key for key in keys
+        }
         for job in as_completed(jobs):
             error = job.exception()
             yield jobs[job], error if isinstance(error, ExampleError) else job.result()
@@ -115,31 +165,80 @@ def _environment(scratch: Path, file: str, observers: Sequence[Path]) -> dict[st
 
 def portable(printed: bytes, catalogue: Catalogue, scratch: Path) -> str:
     """Replace what names this machine or this run, and nothing else."""
-    text = as_displayed(printed)
-    for path, short in _places(catalogue, scratch):
-        text = text.replace(path, short)
-    return re.sub(r"(?<= at 0x)[0-9a-fA-F]{6,16}(?=>)", "…", text)
+    return _shown(printed, of_run(catalogue.root, scratch))
 
 
-def _places(catalogue: Catalogue, scratch: Path) -> tuple[tuple[str, str], ...]:
-    return (
-        (str(scratch / "work"), "."),
-        (str(scratch / "home"), "~"),
-        (str(scratch / "tmp"), "/tmp"),
-        (str(catalogue.root), catalogue.root.name),
-    )
+def _shown(printed: bytes, places: Places) -> str:
+    return _steady(as_displayed(printed), places)
 
 
-def _failure(
-    catalogue: Catalogue, key: str, scratch: Path, problem: str, output: str
-) -> ExampleError:
-    if note := _note(scratch / "failure"):
-        line, _, cause = portable(note, catalogue, scratch).partition(" ")
-        return ExampleError(catalogue.shown(key), cause[:1000], int(line))
-    last_lines = "\n".join(line[:200] for line in output.split("\n")[-3:])
-    return ExampleError(
-        catalogue.shown(key), f"{problem}\n{textwrap.indent(last_lines, '  | ')}".rstrip()
-    )
+def _steady(text: str, places: Places) -> str:
+    return re.sub(r"(?<= at 0x)[0-9a-fA-F]{6,16}(?=>)", "…", shorten(text, places))
+
+
+def _section_starts(catalogue: Catalogue, key: str) -> list[int]:
+    example = read(catalogue, key)
+    sections = filter(None, [*example.sections, example.teaches])
+    return [section.line for section in sections if section.code] or [1]
+
+
+def _working_folder(catalogue: Catalogue, key: str) -> Path | None:
+    chosen = catalogue.options(key).working_folder
+    if chosen is None:
+        return None
+    folder = (catalogue.root / key).parent / chosen
+    if not folder.is_dir():
+        raise ExampleError(
+            catalogue.shown(key),
+            f"its working_folder, {chosen}, is not a folder. Give it relative to the example.",
+        )
+    return folder
+
+
+def _by_section(
+    starts: list[int], printed: bytes, pictures: Path, places: Places
+) -> tuple[Output, ...]:
+    # Imported here, because the playground uses this module and has no rich.
+    from synaptum.literate.colours import Painter
+
+    first, *rest = _SECTION_MARK.split(printed)
+    chunks = {0: first, **dict(zip(map(int, rest[::2]), rest[1::2], strict=True))}
+    drawn: defaultdict[int, list[Picture]] = defaultdict(list)
+    for file in sorted(pictures.iterdir()):
+        _, section, name = file.name.split("-", 2)
+        stem, _, suffix = name.rpartition(".")
+        drawn[int(section)].append(Picture(stem and name, suffix.lower(), file.read_bytes()))
+    painter, outputs = Painter(lambda text: _steady(text, places)), []
+    for index, line in enumerate(starts):
+        chunk = chunks.get(index, b"")
+        text = _shown(chunk, places)
+        html = painter.paint(chunk, text)
+        outputs.append(Output(line, text, tuple(html), tuple(drawn[index])))
+    return tuple(outputs)
+
+
+def _require_expected(
+    catalogue: Catalogue, key: str, ending: Ending, uncaught: str, places: Places
+) -> None:
+    """Raise unless the example ended as its settings say that it should."""
+    shown, fails = catalogue.shown(key), catalogue.options(key).fails
+    if not ending.problem:
+        if fails:
+            raise ExampleError(shown, "it did not fail. Remove `fails` from _pages.toml.")
+        return
+    line, _, cause = uncaught.partition(" ")
+    if fails and not ending.stopped and (fails is True or fails in (cause or ending.problem)):
+        return
+    expected = f'expected "{fails}", but: ' if fails and fails is not True else ""
+    if uncaught:
+        raise ExampleError(shown, expected + cause[:1000], int(line))
+    last_lines = "\n".join(line[:200] for line in _shown(ending.printed, places).split("\n")[-3:])
+    quoted = textwrap.indent(last_lines, "  | ")
+    raise ExampleError(shown, f"{expected}{ending.problem}\n{quoted}".rstrip())
+
+
+def _paths(notes: Path, *more: str) -> tuple[str, ...]:
+    return tuple(sorted({*more, *os.fsdecode(_note(notes)).split("\0")} - {""}))
 
 
 def _note(file: Path) -> bytes:

@@ -21,6 +21,7 @@ from synaptum.literate.cache import Cache
 from synaptum.literate.catalogue import Catalogue
 from synaptum.literate.contents import INDEX, index, navigation
 from synaptum.literate.errors import ExampleError
+from synaptum.literate.outputs import pictures
 from synaptum.literate.page import Addition, Replacement, document, page_of, render
 from synaptum.literate.parse import Example, read
 from synaptum.literate.run import Run, run_all
@@ -28,6 +29,7 @@ from synaptum.literate.text import fenced, inline
 
 __all__ = ["Addition", "Published", "Replacement", "publish"]
 
+_STYLES = "assets/literate.css"
 _log = logging.getLogger("mkdocs.plugins.literate")
 
 
@@ -70,6 +72,8 @@ def publish(examples: str = "examples", *, additions: Sequence[Addition] = ()) -
         raise PluginError(str(error)) from None
     cache = project / ".cache" / "literate" / catalogue.root.name
     published, failures = _write_pages(catalogue, keys, cache, additions)
+    _write(_STYLES, Path(__file__).with_name("pages.css").read_bytes())
+    config.extra_css.insert(0, _STYLES)  # First, so that the project's own styles win.
     config.watch.append(str(catalogue.root))
     if config.nav:
         config.nav = navigation(catalogue, keys, config.nav)
@@ -95,13 +99,17 @@ def _write_pages(
         except ExampleError as error:
             outcomes[key] = error
     outcomes |= _run(catalogue, [key for key in keys if examples[key]], remembered, observers)
-    additions = [*additions, _download(catalogue), _footer(catalogue, others=len(keys) - 1)]
+    ending = [_download(catalogue), _footer(catalogue, others=len(keys) - 1)]
     published, failures = [], []
     for key, example in examples.items():
         outcome, path = outcomes[key], catalogue.shown(page_of(key))
-        if example and isinstance(outcome, Run):
-            page = render(catalogue, example, outcome, additions)
+        if example and isinstance(outcome, Run) and catalogue.options(key).skip:
+            page = render(catalogue, example, outcome, ending)  # Additions expect a run.
+        elif example and isinstance(outcome, Run):
+            page = render(catalogue, example, outcome, [*additions, *ending])
             published.append(Published(path, catalogue.shown(key), example, outcome))
+            for _, name, picture in pictures(key, outcome.sections):
+                _write(catalogue.shown(name), picture.data)
         else:
             page = document([f"# ⚠ {inline(key)}", fenced(str(outcome), "text")])
             failures.append(str(outcome))
@@ -118,11 +126,13 @@ def _run(
     outcomes: dict[str, Run | ExampleError] = {key: hit for key in keys if (hit := cache.get(key))}
     stale = [key for key in keys if key not in outcomes]
     _log.info("Examples: %d to run, %d unchanged", len(stale), len(outcomes))
-    for done, (key, outcome) in enumerate(run_all(catalogue, stale, observers), start=1):
+    runs = run_all(catalogue, stale, observers, illustrated=True)
+    for done, (key, outcome) in enumerate(runs, start=1):
         outcomes[key] = outcome
         if isinstance(outcome, Run):
             cache.put(key, outcome)
         verb = "ran" if isinstance(outcome, Run) else "FAILED"
+        verb = "skipped" if catalogue.options(key).skip else verb
         _log.info("[%d/%d] %s %s", done, len(stale), verb, catalogue.shown(key))
     return outcomes
 

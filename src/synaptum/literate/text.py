@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterable
 
 _ESCAPE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|[ -/]*[0-~])")
+_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 _CODE_SPAN = r"(?P<ticks>`+).+?(?<!`)(?P=ticks)(?!`)"
 _MARKUP = re.compile(rf"{_CODE_SPAN}|(?P<sign>[<>&\\*\[\]{{}}#`]|(?<![^\W_])_|_(?![^\W_]))")
@@ -24,9 +25,13 @@ def printable(text: str) -> str:
 
 def as_displayed(output: bytes) -> str:
     """What a program's output reads as: no colours, and a redrawn line in its last state."""
-    text = _ESCAPE.sub("", output.decode("utf-8", "backslashreplace"))
+    text = without_escapes(output.decode("utf-8", "backslashreplace"))
     lines = (line.rstrip("\r").rpartition("\r")[2] for line in text.split("\n"))
     return printable("\n".join(lines)).strip("\n")
+
+
+def without_escapes(text: str, keep_colours: bool = False) -> str:
+    return _ESCAPE.sub(lambda e: e[0] if keep_colours and _COLOUR.fullmatch(e[0]) else "", text)
 
 
 def fenced(text: str, language: str) -> str:

@@ -6,7 +6,7 @@ import hashlib
 import json
 import re
 from collections import Counter
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping
 from datetime import UTC, datetime, timedelta
 
 from synaptum import (
@@ -21,11 +21,10 @@ from synaptum import (
     ToolResult,
     ToolStep,
 )
+from synaptum.literate.places import Places, shorten
 from synaptum.literate.runs.expected import may_vary
 from synaptum.literate.runs.journals import journals, noted, roots
 from synaptum.literate.text import printable
-
-Places = Sequence[tuple[str, str]]
 
 _LONGEST_TEXT, _MOST_LINES, _MOST_RUNS = 100, 40, 8
 _VARIABLE = (
@@ -108,8 +107,7 @@ class _Writer:
         return f"{text[: _LONGEST_TEXT - 30]}… ({len(text):,} characters, {_digest(text)})"
 
     def steady(self, text: str) -> str:
-        for path, short in self._places:
-            text = text.replace(path, short)
+        text = shorten(text, self._places)
         for pattern, placeholder in _VARIABLE:
             text = pattern.sub(placeholder, text)
         return _TIME.sub(_unless_data, text)

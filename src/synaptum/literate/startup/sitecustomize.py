@@ -1,39 +1,26 @@
 """Python runs this at the start of each of an example's processes: `run` puts it on the path.
 
-It leaves notes in the run's scratch folder: what was read, for the cache, and the uncaught
-exception, for the error message. It imports little, so that the example starts as it would alone.
+It leaves notes in the run's scratch folder: what was read, for the cache, the uncaught exception,
+for the error message, and the pictures, for the site. It imports little, so that the example
+starts as it would alone.
 """
 
 import os
 import sys
 from types import TracebackType
 
+import _literate_reads  # type: ignore[import-not-found]
+import _literate_sections  # type: ignore[import-not-found]
+
 SCRATCH = os.environ["LITERATE_SCRATCH"]
-READS = {"open", "os.listdir", "os.scandir", "sqlite3.connect"}
 
 
-def note_reads() -> None:
-    notes = os.path.join(SCRATCH, "reads")
-    # The cache knows the standard library and installed packages by their versions.
-    ignored = (SCRATCH, os.path.dirname(os.__file__) + os.sep)
-    seen: set[str] = set()
-
-    def hook(event: str, arguments: tuple[object, ...]) -> None:
-        if event in READS and isinstance(arguments[0], str | bytes | os.PathLike):
-            path = os.path.abspath(os.fsdecode(arguments[0]))
-            if path not in seen and not path.startswith(ignored) and "site-packages" not in path:
-                seen.add(path)
-                # Written at once, because the process may be killed.
-                with open(notes, "ab") as file:
-                    file.write(os.fsencode(path) + b"\0")
-
-    sys.addaudithook(hook)
-
-
-def note_failure(example: str) -> None:
+def note_failure(example: str, shown: bool) -> None:
     def hook(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
         import traceback
 
+        if shown:
+            sys.__excepthook__(kind, error, trace)
         while isinstance(error, BaseExceptionGroup):
             error = error.exceptions[0]
         frames = [*traceback.extract_tb(trace), *traceback.extract_tb(error.__traceback__)]
@@ -59,8 +46,12 @@ def start_observers(files: list[str]) -> None:
 
 
 if __name__ == "sitecustomize":
-    note_reads()
     # Removed, so that the processes which the example starts keep their own tracebacks.
-    if "LITERATE_EXAMPLE" in os.environ:
-        note_failure(os.environ.pop("LITERATE_EXAMPLE"))
+    example = os.environ.pop("LITERATE_EXAMPLE", "")
+    if example:
+        note_failure(example, shown="LITERATE_FAILS" in os.environ)
+    _literate_sections.keep_matplotlib_quiet()
+    _literate_reads.note_reads(SCRATCH)
+    if example and (starts := os.environ.get("LITERATE_SECTIONS")):
+        _literate_sections.follow(example, [int(line) for line in starts.split()], SCRATCH)
     start_observers([file for file in os.environ["LITERATE_OBSERVERS"].split(os.pathsep) if file])
