@@ -31,10 +31,10 @@ def write(examples: Sequence[Published], modules: Sequence[Module], wheel: Path)
 
 
 def _install(wheel: Path) -> Iterator[str]:
-    yield "The package called `synaptum` on PyPI is not this project. Install it from this site:"
-    yield fenced(address.fill(f'pip install "synaptum @ {address.MARK}{wheel.name}"'), "sh")
     if not address.known():
         yield WORDS["en"].this_site
+    yield "The package called `synaptum` on PyPI is not this project. Install it from this site:"
+    yield fenced(address.fill(f'pip install "synaptum @ {address.MARK}{wheel.name}"'), "sh")
 
 
 def _listing(

@@ -107,10 +107,13 @@ async def test_an_example_that_needs_packages_prints_what_its_page_shows(tab, sh
     assert set(lines) <= {*printed.splitlines(), ""}
 
 
-async def test_the_guide_adds_extras_to_a_project(tab, shell):
+@pytest.mark.parametrize(
+    ("start", "install"), [("uv init --bare", "uv add"), ("python3 -m venv .venv", "pip install")]
+)
+async def test_the_guide_adds_extras_to_a_project(tab, shell, start, install):
     (command,) = [block for block in await blocks(tab, "guides/install/") if "[mcp" in block]
-    add = command.replace("pip install", "uv add")
-    shell(f"uv init --bare\n{add}\nuv run python -c 'import synaptum.integrations.mcp'")
+    shell(f"{start}\nPATH=.venv/bin:$PATH\n{command.replace('pip install', install)}")
+    shell(".venv/bin/python -c 'import synaptum.integrations.mcp'")
 
 
 async def test_a_site_built_without_its_address_or_npm_still_installs(browser, bare_site, shell):
