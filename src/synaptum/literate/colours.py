@@ -14,7 +14,7 @@ from rich.terminal_theme import TerminalTheme
 from synaptum.literate.text import printable, without_escapes
 
 # Readable on the dark background that output has in every theme.
-_NORMAL = "6b7f85 ff7b72 6fdd8b e8c55a 79b8ff d9a5ff 5fd7d7 d7e6e6"
+_NORMAL = "4a5c62 ff7b72 6fdd8b e8c55a 79b8ff d9a5ff 5fd7d7 d7e6e6"
 _BRIGHT = "93a7ad ffa198 9af0ae f7df8e a5d0ff e8c7ff 9beaea ffffff"
 _THEME = TerminalTheme(
     parse_rgb_hex("0c181d"),

@@ -30,6 +30,7 @@ def of_machine(examples: Path) -> Places:
         entry
         for entry in map(Path, sys.path)
         if entry.is_absolute()
+        and entry != Path(sysconfig.get_path("scripts"))  # It is there when pytest is the program.
         and not (entry.is_relative_to(project) or project.is_relative_to(entry))
     ]
     libraries = [*map(str, elsewhere), *site.getsitepackages(), site.getusersitepackages()]
@@ -46,7 +47,7 @@ def shorten(text: str, places: Places) -> str:
         written: short
         for path, short in places
         for written in (quote(os.fsencode(path)), json.dumps(path)[1:-1], repr(path)[1:-1], path)
-        if written in text
+        if written and written in text
     }
     if not shorts:
         return text
