@@ -38,7 +38,9 @@ def of_machine(examples: Path) -> Places:
     places |= {sysconfig.get_path("stdlib"): "stdlib", sys.executable: "python"}
     if project not in (project.parent, Path(tempfile.gettempdir())):
         places |= {f"{project}{os.sep}": "", str(project): "."}
-    return (*places.items(), (str(examples), examples.name))
+    places[str(examples)] = examples.name
+    # In a browser, Python has no folder for a user's packages.
+    return tuple((path, short) for path, short in places.items() if path)
 
 
 def shorten(text: str, places: Places) -> str:
@@ -47,7 +49,7 @@ def shorten(text: str, places: Places) -> str:
         written: short
         for path, short in places
         for written in (quote(os.fsencode(path)), json.dumps(path)[1:-1], repr(path)[1:-1], path)
-        if written and written in text
+        if written in text
     }
     if not shorts:
         return text
