@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import os
 import sqlite3
+import time
 from contextlib import suppress
 from pathlib import Path
 
 from synaptum.stores.sqlite.anchor import Anchor
+from synaptum.stores.sqlite.log import Log
 from synaptum.values.errors import JournalError
 
 APPLICATION_ID = 0x53594E41  # "SYNA"
@@ -61,31 +63,76 @@ _CAUSES = {
 }
 
 
-def connect(path: Path, lock_wait: float) -> tuple[sqlite3.Connection, Anchor]:
-    """Open a store, making it if the file is new. A file of another kind is not touched."""
-    _create_private(path)
-    anchor, db = Anchor.join(path), None
-    try:
-        db = sqlite3.connect(path, timeout=lock_wait, isolation_level=None, check_same_thread=False)
-        is_new = _is_new(db, path)
-        if is_new:
-            # With the usual 4 kB, results of about 1 kB leave a quarter of each page empty.
-            db.execute("PRAGMA page_size = 8192")
-        db.execute("PRAGMA journal_mode = WAL")
-        db.execute("PRAGMA synchronous = FULL")
-        db.execute("PRAGMA fullfsync = ON")  # On macOS a plain fsync stops at the drive's cache.
-        # The usual 4 MB, in our pages. A log syncs slower while it grows, and a crash rereads it.
-        db.execute("PRAGMA wal_autocheckpoint = 500")
-        if is_new:
-            db.execute("BEGIN IMMEDIATE")
-            for statement in _SCHEMA if _is_new(db, path) else ():
-                db.execute(statement)
-            db.execute("COMMIT")
-        anchor.hold()
-    except BaseException:
-        anchor.leave(db)
-        raise
-    return db, anchor
+class File:
+    """A connection to a store. One that writes makes a new store, and one that reads changes
+    nothing. A file of another kind is not touched.
+
+    Attributes:
+        log: The write-ahead log, if this connection writes.
+        is_snapshot: Whether it would miss later writes, so that it is good for one reading only.
+    """
+
+    def __init__(self, path: Path, lock_wait: float, *, writes: bool) -> None:
+        if writes:
+            _create_private(path)
+        is_writable = os.access(path, os.W_OK) and os.access(path.parent, os.W_OK)
+        if writes and not is_writable:
+            raise _error(path, *_CAUSES[sqlite3.SQLITE_READONLY])
+        # Even to read, SQLite makes a log if there is none. Here it could not, or would leave one
+        # behind that the store's owner cannot write to. With no log, the file is the whole store.
+        self.is_snapshot = not is_writable and not Path(f"{path}-wal").exists()
+        self.log: Log | None = None
+        self._anchor, db = Anchor.join(path), None
+        try:
+            self.db = db = sqlite3.connect(
+                f"{path.as_uri()}?immutable={self.is_snapshot:d}",
+                uri=True,
+                timeout=lock_wait,
+                isolation_level=None,
+                check_same_thread=False,
+            )
+            version = schema_version(db, path)
+            if writes:
+                _prepare_to_write(db, path, version, lock_wait)
+                self.log = Log(path, db)
+            self._anchor.hold()
+        except BaseException:
+            self._anchor.leave(db)
+            raise
+
+    def close(self) -> None:
+        if self.log is not None:
+            self.log.close()
+        self._anchor.leave(self.db)
+
+
+def _prepare_to_write(db: sqlite3.Connection, path: Path, version: int, lock_wait: float) -> None:
+    if not version:
+        # With the usual 4 kB, results of about 1 kB leave a quarter of each page empty.
+        db.execute("PRAGMA page_size = 8192")
+    _use_wal(db, time.monotonic() + lock_wait)
+    db.execute("PRAGMA synchronous = FULL")
+    db.execute("PRAGMA fullfsync = ON")  # On macOS a plain fsync stops at the drive's cache.
+    db.execute("PRAGMA wal_autocheckpoint = 0")  # `Log` makes them, and says why.
+    # Whoever deletes a run means its text to leave the file, from wherever it has been.
+    db.execute("PRAGMA secure_delete = ON")
+    if not version:
+        db.execute("BEGIN IMMEDIATE")
+        for statement in () if schema_version(db, path) else _SCHEMA:
+            db.execute(statement)
+        db.execute("COMMIT")
+
+
+def _use_wal(db: sqlite3.Connection, deadline: float) -> None:
+    """SQLite does not wait for this lock, which another process has while it makes the store."""
+    while True:
+        try:
+            db.execute("PRAGMA journal_mode = WAL")
+            return
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                raise
+        time.sleep(0.005)
 
 
 def explain(path: Path, error: sqlite3.Error | OSError) -> JournalError:
@@ -95,7 +142,10 @@ def explain(path: Path, error: sqlite3.Error | OSError) -> JournalError:
             "Check the path, its permissions and the disk's free space."
         )
     code = getattr(error, "sqlite_errorcode", 0) & 0xFF
-    what, way_out, transient = _CAUSES.get(code, (f"failed: {error}", "Check the file", False))
+    return _error(path, *_CAUSES.get(code, (f"failed: {error}", "Check the file", False)))
+
+
+def _error(path: Path, what: str, way_out: str, transient: bool) -> JournalError:
     return JournalError(f"The store {path} {what}. {way_out}.", transient=transient)
 
 
@@ -106,13 +156,14 @@ def _create_private(path: Path) -> None:
         os.close(os.open(path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
 
 
-def _is_new(db: sqlite3.Connection, path: Path) -> bool:
+def schema_version(db: sqlite3.Connection, path: Path) -> int:
+    """0 for a store that has no tables yet."""
     application, version, objects = db.execute(
         "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_master)"
         " FROM pragma_application_id, pragma_user_version"
     ).fetchone()
     if (application, objects) == (0, 0):
-        return True
+        return 0
     if application != APPLICATION_ID:
         raise JournalError(f"The file {path} {_FOREIGN[0]}. {_FOREIGN[1]}.")
     if version > SCHEMA_VERSION:
@@ -120,4 +171,4 @@ def _is_new(db: sqlite3.Connection, path: Path) -> bool:
             f"The store {path} was written by a newer Synaptum (schema {version}; this one reads "
             f"up to {SCHEMA_VERSION}). Upgrade Synaptum to open it."
         )
-    return False
+    return int(version)

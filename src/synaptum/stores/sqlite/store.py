@@ -6,17 +6,17 @@ import asyncio
 import os
 import sys
 import weakref
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
+from concurrent.futures import Future
 from functools import partial
 from pathlib import Path
-from sqlite3 import Connection
 from typing import TypeVar
 
 from synaptum.stores.base import Batch, Checkpointer, Claim, Head, Stored, not_found
 from synaptum.stores.sqlite.file import explain
 from synaptum.stores.sqlite.presence import Presence
 from synaptum.stores.sqlite.tables import Tables
-from synaptum.stores.sqlite.worker import Worker
+from synaptum.stores.sqlite.worker import Operation, Worker
 from synaptum.values.errors import ConfigurationError, JournalError
 from synaptum.values.limits import require_number
 from synaptum.values.steps import Status
@@ -49,44 +49,53 @@ class SqliteCheckpointer(Checkpointer):
             )
         self.location, self.patience = str(self._path), patience
         presence, lock_wait = Presence(self._path), min(patience, 5.0)
-        self._tables = Tables(self.location, presence)
+        self._tables = Tables(self._path, presence)
         self._writer = Worker(self._path, lock_wait, writes=True, on_stop=presence.leave)
         self._reader = Worker(self._path, lock_wait, writes=False, on_stop=None)
         self._stop = weakref.finalize(self, _stop, self._reader, self._writer)
         self._pid: int | None = None
 
     async def claim(self, run_id: str) -> Claim:
-        return await self._on(self._writer, partial(self._tables.claim, run_id))
-
-    async def append(self, claim: Claim, batch: Batch) -> Sequence[bytes]:
-        return await self._on(self._writer, partial(self._tables.append, claim, batch))
-
-    async def release(self, claim: Claim) -> None:
-        if not self._stop.alive:
-            return  # Closing released every claim.
+        self._require_open()
+        claimed: Future[Claim | None] = Future()
         try:
-            await self._on(self._writer, partial(self._tables.release, claim))
-        except JournalError:
-            self._tables.abandoned[claim.run_id] = claim.epoch
+            return await self._writer.submit(
+                partial(self._tables.claim, run_id), lambda claim, _: claimed.set_result(claim)
+            )
+        except (asyncio.CancelledError, GeneratorExit):
+            # The claim goes through all the same, and nobody else would release it.
+            claimed.add_done_callback(partial(_give_back, self._writer, self._tables))
             raise
 
+    async def append(self, claim: Claim, batch: Batch) -> Sequence[bytes]:
+        self._require_open()
+        return await self._writer.submit(partial(self._tables.append, claim, batch))
+
+    async def release(self, claim: Claim) -> None:
+        if self._stop.alive:  # Closing released every claim.
+            self._require_open()
+            done = partial(_see_released, self._writer, self._tables, claim)
+            await self._writer.submit(partial(self._tables.release, claim), done)
+
     async def read(self, run_id: str) -> Stored:
-        if not self._exists():
+        stored = await self._read(partial(self._tables.read, run_id))
+        if stored is None:
             raise not_found(self.location, run_id)
-        return await self._on(self._reader, partial(self._tables.read, run_id))
+        return stored
 
     async def post(
         self, run_id: str, key: str, body: bytes, deadline: float | None = None
     ) -> bytes | None:
-        return await self._on(self._writer, partial(self._tables.post, run_id, key, body, deadline))
+        self._require_open()
+        return await self._writer.submit(partial(self._tables.post, run_id, key, body, deadline))
 
     async def heads(self, statuses: Collection[Status]) -> Sequence[Head]:
-        if not self._exists():
-            return []
-        return await self._on(self._reader, partial(self._tables.heads, statuses))
+        return await self._read(partial(self._tables.heads, statuses)) or []
 
     async def remove(self, claim: Claim) -> None:
-        await self._on(self._writer, partial(self._tables.remove, claim))
+        self._require_open()
+        done = partial(_see_released, self._writer, self._tables, claim)
+        await self._writer.submit(partial(self._tables.remove, claim), done, erases=True)
 
     async def close(self) -> None:
         if sys.platform == "emscripten":
@@ -103,7 +112,14 @@ class SqliteCheckpointer(Checkpointer):
         except OSError as error:
             raise explain(self._path, error) from error
 
-    def _on(self, worker: Worker, operation: Callable[[Connection], T]) -> asyncio.Future[T]:
+    async def _read(self, operation: Operation[T], version: int = 1) -> T | None:
+        """`None` if the file has no schema yet, or one before `version`."""
+        if not self._exists():
+            return None
+        self._require_open()
+        return await self._reader.submit(partial(self._tables.since, version, operation))
+
+    def _require_open(self) -> None:
         if not self._stop.alive:
             raise JournalError(f"The store {self.location} has been closed. Open it again.")
         self._pid = self._pid or os.getpid()
@@ -112,7 +128,22 @@ class SqliteCheckpointer(Checkpointer):
                 f"The store {self.location} was used before this process was forked, and SQLite "
                 "cannot cross a fork. Open it in the process that uses it."
             )
-        return worker.submit(operation)
+
+
+def _give_back(writer: Worker, tables: Tables, claimed: Future[Claim | None]) -> None:
+    if claim := claimed.result():
+        writer.send(partial(tables.release, claim), partial(_see_released, writer, tables, claim))
+
+
+def _see_released(
+    writer: Worker, tables: Tables, claim: Claim, _: object, error: BaseException | None
+) -> None:
+    """Until the file is told that a claim has ended, other processes see its run as running."""
+    if isinstance(error, JournalError):
+        tables.abandoned.add(claim[:2])
+        writer.retry(partial(tables.release, claim), partial(_see_released, writer, tables, claim))
+    else:
+        tables.abandoned.discard(claim[:2])
 
 
 def _stop(*workers: Worker) -> None:

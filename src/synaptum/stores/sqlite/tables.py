@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import cache
+from pathlib import Path
 from sqlite3 import Connection
+from typing import TypeVar
 
 from synaptum.journal.codec import Entry
 from synaptum.stores.base import (
@@ -20,15 +22,25 @@ from synaptum.stores.base import (
     is_repeat,
     not_found,
 )
+from synaptum.stores.sqlite.file import schema_version
 from synaptum.stores.sqlite.presence import Presence
 from synaptum.values.steps import Status
 
+T = TypeVar("T")
+
 
 class Tables:
-    def __init__(self, location: str, presence: Presence) -> None:
-        self._location, self._presence = location, presence
-        # Claims that were given up here, though the file could not be told.
-        self.abandoned: dict[str, int] = {}
+    def __init__(self, path: Path, presence: Presence) -> None:
+        self._path, self._location, self._presence = path, str(path), presence
+        # The run ids and epochs of claims that were given up here, until the file can be told.
+        self.abandoned: set[tuple[str, int]] = set()
+        self._version = 0
+
+    def since(self, version: int, operation: Callable[[Connection], T], db: Connection) -> T | None:
+        """Read only if the schema has reached `version`, which another process may bring about."""
+        if self._version < version:
+            self._version = schema_version(db, self._path)
+        return operation(db) if self._version >= version else None
 
     def claim(self, run_id: str, db: Connection) -> Claim:
         token = self._presence.announce()
@@ -115,16 +127,17 @@ class Tables:
 
     def heads(self, statuses: Collection[Status], db: Connection) -> list[Head]:
         rows = db.execute(
-            "SELECT run_id, status, owner, unread, coalesce(CAST(body AS BLOB), x''), updated_at"
-            " FROM runs LEFT JOIN records ON run = id AND seq = 0"
+            "SELECT run_id, status, epoch, owner, unread, coalesce(CAST(body AS BLOB), x''),"
+            " updated_at FROM runs LEFT JOIN records ON run = id AND seq = 0"
             f" WHERE length > 0 AND status IN ({','.join('?' * len(statuses))}) ORDER BY id",
             [status.value for status in statuses],
         )
         is_alive, status_named = cache(self._presence.is_alive), cache(Status)
-        return [
-            Head(run_id, status_named(status), owner is not None and is_alive(owner), *rest)
-            for run_id, status, owner, *rest in rows
-        ]
+        heads = []
+        for run_id, status, epoch, owner, *rest in rows:
+            owned = owner is not None and (run_id, epoch) not in self.abandoned and is_alive(owner)
+            heads.append(Head(run_id, status_named(status), owned, *rest))
+        return heads
 
     def remove(self, claim: Claim, db: Connection) -> None:
         row = db.execute(
@@ -132,14 +145,12 @@ class Tables:
         ).fetchone()
         if row is None:
             raise claim_lost(claim.run_id)
-        # Whoever deletes a run means its text to leave the file, not only the index.
-        db.execute("PRAGMA secure_delete = ON")
         db.execute("DELETE FROM records WHERE run = ?", row)
         db.execute("DELETE FROM inbox WHERE run = ?", row)
         db.execute("DELETE FROM runs WHERE id = ?", row)
 
     def _is_owned(self, run_id: str, epoch: int, owner: str | None) -> bool:
-        if owner is None or self.abandoned.get(run_id) == epoch:
+        if owner is None or (run_id, epoch) in self.abandoned:
             return False
         return owner == self._presence.token or self._presence.is_alive(owner)
 

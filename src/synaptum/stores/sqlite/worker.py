@@ -1,4 +1,4 @@
-"""A connection on a thread of its own, which keeps the disk off the event loop.
+"""Connections on threads of their own, which keep the disk off the event loop.
 
 Whatever is queued while one transaction is being synced goes into the next, so many runs share
 each sync. An operation makes its checks before its first write: when it refuses, with one of our
@@ -17,43 +17,57 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
-from synaptum.stores.sqlite.anchor import Anchor
-from synaptum.stores.sqlite.file import connect, explain
+from synaptum.stores.sqlite.file import File, explain
 from synaptum.values.errors import SynaptumError
 
 T = TypeVar("T")
+Operation = Callable[[sqlite3.Connection], T]
+Done = Callable[[Any, BaseException | None], None]
 _Outcome = tuple[Any, BaseException | None]
 # Bounds how long the loop is busy with the runs that one commit wakes.
 _MOST_PER_COMMIT = 256
+_SECONDS_BETWEEN_RETRIES = 0.25
 _THREAD = "synaptum-sqlite"
 
 
 class _Job(NamedTuple):
-    operation: Callable[[sqlite3.Connection], Any]
-    future: asyncio.Future[Any]
+    operation: Operation[Any]
+    future: asyncio.Future[Any] | None
+    done: Done | None
+    erases: bool = False
 
 
 class Worker:
-    """Runs operations in order. `on_stop` runs after the last one."""
+    """Runs operations in order, whatever becomes of their callers. `on_stop` runs at the end."""
 
     def __init__(
         self, path: Path, lock_wait: float, *, writes: bool, on_stop: Callable[[], None] | None
     ) -> None:
         self._path, self._lock_wait, self._writes, self._on_stop = path, lock_wait, writes, on_stop
-        self._open: tuple[sqlite3.Connection, Anchor] | None = None
+        self._file: File | None = None
         self._jobs: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
+        self._owed: list[_Job] = []
         self._thread: threading.Thread | None = None
         self._starting = threading.Lock()
 
-    def submit(self, operation: Callable[[sqlite3.Connection], T]) -> asyncio.Future[T]:
-        job = _Job(operation, asyncio.get_running_loop().create_future())
-        if sys.platform == "emscripten":  # A browser has no threads, and no disk to wait for.
-            _resolve([(job.future, self._perform([job])[0])])
-            return job.future
-        self._jobs.put(job)
-        if self._thread is None:
-            self._start()
-        return job.future
+    def submit(
+        self, operation: Operation[T], done: Done | None = None, *, erases: bool = False
+    ) -> asyncio.Future[T]:
+        """Queue an operation. `done` gets its result and its error, on the worker's thread.
+
+        If it `erases`, the log is emptied before the caller hears of it.
+        """
+        future = asyncio.get_running_loop().create_future()
+        self._queue(_Job(operation, future, done, erases))
+        return future
+
+    def send(self, operation: Operation[Any], done: Done) -> None:
+        """Queue an operation that nobody waits for, from any thread."""
+        self._queue(_Job(operation, None, done))
+
+    def retry(self, operation: Operation[Any], done: Done) -> None:
+        """From a `done`: run this ahead of the next operations, or shortly if none comes."""
+        self._owed.append(_Job(operation, None, done))
 
     def stop(self) -> None:
         """Finish what is queued, then close."""
@@ -65,12 +79,17 @@ class Worker:
         if threading.current_thread().name != _THREAD:
             self._thread.join()
 
-    def _start(self) -> None:
-        with self._starting:
-            if self._thread is None:
-                thread = threading.Thread(target=self._serve, name=_THREAD, daemon=True)
-                thread.start()
-                self._thread = thread
+    def _queue(self, job: _Job) -> None:
+        if sys.platform == "emscripten":  # A browser has no threads, and no disk to wait for.
+            self._run([job])
+            return
+        self._jobs.put(job)
+        if self._thread is None:
+            with self._starting:
+                if self._thread is None:
+                    thread = threading.Thread(target=self._serve, name=_THREAD, daemon=True)
+                    thread.start()
+                    self._thread = thread
 
     def _serve(self) -> None:
         while self._serve_next():
@@ -78,21 +97,38 @@ class Worker:
         self._close()
 
     def _serve_next(self) -> bool:
-        taken = [self._jobs.get()]
+        log = self._file.log if self._file else None
+        has_chores = self._owed or (log and log.has_deleted_text)
+        try:
+            taken = [self._jobs.get(timeout=_SECONDS_BETWEEN_RETRIES if has_chores else None)]
+        except queue.Empty:
+            taken = []
         while self._writes and len(taken) < _MOST_PER_COMMIT and not self._jobs.empty():
             taken.append(self._jobs.get())
         jobs = [job for job in taken if job is not None]
-        by_loop: dict[asyncio.AbstractEventLoop, list[tuple[asyncio.Future[Any], _Outcome]]] = {}
-        for job, outcome in zip(jobs, self._perform(jobs) if jobs else (), strict=True):
-            by_loop.setdefault(job.future.get_loop(), []).append((job.future, outcome))
-        for loop, outcomes in by_loop.items():
-            with suppress(RuntimeError):  # The loop has closed, so nobody is waiting.
-                loop.call_soon_threadsafe(_resolve, outcomes)
+        self._run(jobs)
         return len(jobs) == len(taken)
+
+    def _run(self, jobs: list[_Job]) -> None:
+        jobs, self._owed = self._owed + jobs, []
+        outcomes = self._perform(jobs) if jobs else []
+        log = self._file.log if self._file else None
+        if log and not log.has_deleted_text and any(job.erases for job in jobs):
+            log.has_deleted_text = True
+            log.wipe(min(self._lock_wait, 1))
+        elif log and log.has_deleted_text:  # A long reader has been waited for once already.
+            log.wipe(0)
+        _report(jobs, outcomes)
+        if log:
+            log.keep_short()
+        elif self._file and self._file.is_snapshot:
+            self._file.close()
+            self._file = None
 
     def _perform(self, jobs: list[_Job]) -> list[_Outcome]:
         try:
-            db, _ = self._open = self._open or connect(self._path, self._lock_wait)
+            self._file = self._file or File(self._path, self._lock_wait, writes=self._writes)
+            db = self._file.db
             db.execute("BEGIN IMMEDIATE" if self._writes else "BEGIN")
         except Exception as error:
             return [(None, self._explain(error)) for _ in jobs]
@@ -116,9 +152,8 @@ class Worker:
         return explained
 
     def _close(self) -> None:
-        if self._open is not None:
-            db, anchor = self._open
-            anchor.leave(db)
+        if self._file is not None:
+            self._file.close()
         if self._on_stop is not None:
             self._on_stop()
 
@@ -128,6 +163,21 @@ def _attempt(job: _Job, db: sqlite3.Connection) -> _Outcome:
         return job.operation(db), None
     except SynaptumError as refusal:
         return None, refusal
+
+
+def _report(jobs: list[_Job], outcomes: list[_Outcome]) -> None:
+    by_loop: dict[asyncio.AbstractEventLoop, list[tuple[asyncio.Future[Any], _Outcome]]] = {}
+    for job, outcome in zip(jobs, outcomes, strict=True):
+        if job.done is not None:
+            job.done(*outcome)
+        if job.future is not None:
+            by_loop.setdefault(job.future.get_loop(), []).append((job.future, outcome))
+    for loop, waiting in by_loop.items():
+        if sys.platform == "emscripten":
+            _resolve(waiting)
+            continue
+        with suppress(RuntimeError):  # The loop has closed, so nobody is waiting.
+            loop.call_soon_threadsafe(_resolve, waiting)
 
 
 def _resolve(outcomes: list[tuple[asyncio.Future[Any], _Outcome]]) -> None:
