@@ -1,14 +1,18 @@
-"""A network between a store and PostgreSQL that counts round trips and loses answers."""
+"""A network between a store and PostgreSQL that counts round trips, loses answers and stalls."""
 
 import asyncio
 from contextlib import asynccontextmanager, suppress
 
 
 class Relay:
-    """`lose(request)` says whether to cut the line once the server has answered that request."""
+    """`lose(request)` says whether to cut the line once the server has answered that request.
+
+    `stall(request)` says whether to hold it back, silently, until `flowing` is set.
+    """
 
     def __init__(self, port):
         self.target, self.requests, self.lose = port, [], lambda request: False
+        self.stall, self.stalled, self.flowing = lambda request: False, [], asyncio.Event()
 
     async def serve(self, client_reader, client):
         server_reader, server = await asyncio.open_connection("127.0.0.1", self.target)
@@ -16,6 +20,9 @@ class Relay:
 
         async def ask():
             while data := await client_reader.read(1 << 16):
+                if self.stall(data):
+                    self.stalled.append(data)
+                    await self.flowing.wait()
                 asked.extend(data)
                 server.write(data)
 
@@ -45,4 +52,5 @@ async def relayed(postgres, dsn):
     try:
         yield relay, dsn.replace(f":{postgres.port}/", f":{port}/")
     finally:
+        relay.flowing.set()
         listener.close()

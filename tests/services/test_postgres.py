@@ -255,6 +255,75 @@ async def test_a_lease_is_renewed_while_a_tool_blocks_the_loop(dsn):
         assert (await store.load("r")).steps[1].result.text == "renewed"
 
 
+def once(words):
+    unused = [True]
+    return lambda request: words in request and unused and unused.pop()
+
+
+async def test_a_lease_is_renewed_past_a_connection_that_stalls(postgres, dsn):
+    expiry = "SELECT held_until FROM synaptum.runs"
+    async with relayed(postgres, dsn) as (relay, via), PostgresCheckpointer(via, lease=3) as store:
+        claim = await store.claim("r")
+        relay.stall = once(b"SKIP LOCKED")
+        await until(lambda: relay.stalled)
+        before = sql(dsn, expiry)
+        # Counted in renewals of a store that has no trouble, so a slow machine changes nothing.
+        async with PostgresCheckpointer(dsn, lease=3) as healthy:
+            await healthy.claim("pace")
+            seen = set()
+            pace = f"{expiry} WHERE run_id = 'pace'"
+            await until(lambda: seen.update(sql(dsn, pace)) or len(seen) > 8)
+        assert sql(dsn, f"{expiry} WHERE run_id = 'r'") > before
+        await until(lambda: not store.is_lapsing(claim))
+
+
+async def test_an_owner_that_cannot_renew_knows_before_its_lease_ends(postgres, dsn, monkeypatch):
+    async with relayed(postgres, dsn) as (relay, via), PostgresCheckpointer(via, lease=3) as store:
+        claim = await store.claim("r")
+        await until(lambda: not store.is_lapsing(claim))
+        relay.stall = lambda request: True
+        await until(lambda: len(relay.stalled) > 1)
+        left = "SELECT extract(epoch FROM held_until - clock_timestamp()) FROM synaptum.runs"
+        lease_end = float(sql(dsn, left)[0][0]) + time.monotonic()
+        with monkeypatch.context() as patch:
+            patch.setattr("synaptum.stores.postgres.leases.monotonic", lambda: lease_end - 0.9)
+            assert store.is_lapsing(claim)
+        await until(lambda: store.is_lapsing(claim))
+        relay.flowing.set()
+        await until(lambda: not store.is_lapsing(claim))
+
+
+async def test_an_owner_whose_run_was_taken_knows(dsn):
+    async with PostgresCheckpointer(dsn, lease=1) as owner:
+        claim = await owner.claim("r")
+        sql(dsn, "UPDATE synaptum.runs SET epoch = epoch + 1")
+        await until(lambda: owner.is_lapsing(claim))
+
+
+@pytest.mark.parametrize("statement", [b"synaptum.append(\n    $", b"AS run (run_id, epoch, owner"])
+async def test_a_write_that_stalls_is_sent_again_and_harmless_if_late(postgres, dsn, statement):
+    async with relayed(postgres, dsn) as (relay, via), PostgresCheckpointer(via, lease=1) as store:
+        relay.stall = once(statement)
+        claim = await store.claim("r")
+        await store.append(claim, batch(0, 1))
+        relay.flowing.set()
+        await until(lambda: any(relay.stalled[0] in request for request in relay.requests[::-1]))
+        await store.append(claim, batch(1, 1))
+        assert (await store.read("r")).length == 2
+
+
+async def test_a_release_does_not_overtake_the_write_of_a_cancelled_caller(postgres, dsn, store):
+    async with relayed(postgres, dsn) as (relay, via), PostgresCheckpointer(via, lease=1) as owner:
+        claim = await owner.claim("r")
+        relay.stall = once(b"synaptum.append(\n    $")
+        writing = asyncio.ensure_future(owner.append(claim, batch(0, 1)))
+        await until(lambda: relay.stalled)
+        writing.cancel()
+        await owner.release(claim)
+        relay.flowing.set()
+        assert (await store.read("r"))[1:] == (1, [], False)
+
+
 async def test_a_lapsed_lease_holds_until_another_claims(dsn, store):
     async with PostgresCheckpointer(dsn, lease=600) as owner:
         claim = await owner.claim("r")

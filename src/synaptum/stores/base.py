@@ -116,8 +116,9 @@ class Head(NamedTuple):
 class Checkpointer(ABC):
     """A store of journals. Users call `load` and `close`; the runtime calls the rest.
 
-    No method blocks the event loop, and a write that has begun goes through even if its caller
-    is cancelled. Failures are `JournalError`s. A run with no entries does not exist for readers.
+    No method blocks the event loop, and an `append` or a `release` that has begun goes through,
+    in the order of the calls, even if its caller is cancelled. Failures are `JournalError`s. A run
+    with no entries does not exist for readers.
 
     Attributes:
         location: Names the store in messages, without any password. It is equal for two objects

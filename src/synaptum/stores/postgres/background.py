@@ -51,7 +51,7 @@ class Background:
             runner.run(self._serve())
 
     async def _serve(self) -> None:
-        keeping = asyncio.create_task(self.tables.keep_leases())
+        keeping = asyncio.create_task(self.tables.leases.keep())
         await self._stopping.wait()
         while self._begun:
             await asyncio.wait(self._begun)

@@ -1,17 +1,22 @@
-"""The SQL that is sent. Each statement is atomic, and does no harm if it is sent twice."""
+"""The SQL that is sent. Each statement is atomic, and does no harm if it comes twice or late."""
 
 _OWNED = "owner IS NOT NULL AND held_until > clock_timestamp()"
 _CLAIMED = "run_id = %(run_id)s AND epoch = %(epoch)s"
 RECORD, MESSAGE = 1, 2
 
+# An owner is a store's token and then the number of its claim. So a claim that arrives twice is
+# one claim, and a store need not wait out a lease of its own that it no longer `held`.
 CLAIM = """
 INSERT INTO synaptum.runs AS run (run_id, epoch, owner, held_until)
 VALUES (%(run_id)s, %(epoch)s, %(owner)s, clock_timestamp() + %(lease)s)
 ON CONFLICT (run_id) DO UPDATE
-SET epoch = run.epoch + 1, owner = excluded.owner, held_until = clock_timestamp() + %(lease)s
+SET epoch = run.epoch + (run.owner IS DISTINCT FROM excluded.owner)::integer,
+    owner = excluded.owner, held_until = clock_timestamp() + %(lease)s
 WHERE run.owner IS NULL OR (
-    run.epoch IS DISTINCT FROM %(held)s::bigint
-    AND (run.owner = excluded.owner OR run.held_until <= clock_timestamp())
+    run.epoch IS DISTINCT FROM %(held)s::bigint AND (
+        run.held_until <= clock_timestamp()
+        OR (starts_with(run.owner, %(token)s) AND run.owner <= excluded.owner COLLATE "C")
+    )
 )
 RETURNING epoch, length
 """
@@ -35,6 +40,7 @@ WHERE id IN (
     ON run.run_id = held.run_id AND run.epoch = held.epoch
     FOR UPDATE OF run SKIP LOCKED
 )
+RETURNING run_id, epoch
 """
 
 RELEASE = f"""

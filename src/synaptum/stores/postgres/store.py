@@ -36,6 +36,7 @@ class PostgresCheckpointer(Checkpointer):
     Args:
         dsn: `postgresql://user:password@host/database`, or any other libpq connection string.
         lease: For how many seconds the runs of a process that has died stay out of others' reach.
+            A live owner that cannot renew it for two thirds of that time stops its work.
         patience: For how many seconds a run waits out a database that is down.
     """
 
@@ -51,7 +52,7 @@ class PostgresCheckpointer(Checkpointer):
         where = address.parse(dsn)
         self.location, self.lease, self.patience = where.location, lease, patience
         self._start: Callable[[], Background] = lambda: background.Background(
-            tables.Tables(database.Database(where), lease)
+            tables.Tables(database.Database(where, lease), lease)
         )
         self._background: Background | None = None
         self._stop: Callable[[], object] = lambda: None
@@ -83,6 +84,12 @@ class PostgresCheckpointer(Checkpointer):
 
     async def read(self, run_id: str) -> Stored:
         return await self._do(lambda tables: tables.read(run_id))
+
+    def is_lapsing(self, claim: Claim) -> bool:
+        background = self._background
+        return self._closed or (
+            background is not None and background.tables.leases.is_lapsing(claim)
+        )
 
     async def post(
         self, run_id: str, key: str, body: bytes, deadline: float | None = None

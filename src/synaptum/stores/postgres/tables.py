@@ -1,16 +1,13 @@
-"""The store's operations as SQL, and the leases on the runs that it has claimed.
-
-A lease only says when another may claim a run. What keeps a late writer out is the epoch, so an
-owner whose lease ran out in an outage goes on if nobody has claimed the run meanwhile.
-"""
+"""The store's operations, as SQL."""
 
 from __future__ import annotations
 
 import asyncio
 import secrets
+import time
 from collections.abc import Collection, Sequence
-from contextlib import suppress
-from datetime import timedelta
+from itertools import count
+from weakref import WeakValueDictionary
 
 from synaptum.journal.codec import Entry
 from synaptum.stores.base import (
@@ -26,58 +23,59 @@ from synaptum.stores.base import (
 )
 from synaptum.stores.postgres import statements
 from synaptum.stores.postgres.database import Database
-from synaptum.values.errors import JournalError
+from synaptum.stores.postgres.leases import Leases
 from synaptum.values.steps import Status
-
-_RENEWALS_PER_LEASE = 4
 
 
 class Tables:
     def __init__(self, db: Database, lease: float) -> None:
-        self.db, self._lease = db, timedelta(seconds=lease)
-        self._token = secrets.token_hex(8)
-        # A run that bears our token and is not here had a claim or a release go unanswered. Its
-        # lease is not renewed, and we need not wait for it to end.
-        self._held: dict[str, int] = {}
-        self._claiming: set[str] = set()
+        self.db, self.leases = db, Leases(db, lease)
+        self._token, self._claims = secrets.token_hex(8), count()
+        self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     async def claim(self, run_id: str) -> Claim:
-        if run_id in self._claiming:
-            raise busy(run_id)
-        self._claiming.add(run_id)
-        try:
+        async with self._turn(run_id):
             await self.db.create_store()
-            mine = {"owner": self._token, "held": self._held.get(run_id), "lease": self._lease}
-            rows = await self.db.query(
-                statements.CLAIM, {"run_id": run_id, "epoch": first_epoch(), **mine}
-            )
-        finally:
-            self._claiming.remove(run_id)
-        if not rows:
-            raise busy(run_id)
-        claim = Claim(run_id, *rows[0])
-        self._held[run_id] = claim.epoch
-        return claim
+            values = {
+                "run_id": run_id,
+                "epoch": first_epoch(),
+                "token": self._token,
+                "owner": f"{self._token}-{next(self._claims):016x}",
+                "held": self.leases.epoch(run_id),
+                "lease": self.leases.length,
+            }
+            sent = time.monotonic()
+            if not (rows := await self.db.query(statements.CLAIM, values)):
+                raise busy(run_id)
+            claim = Claim(run_id, *rows[0])
+            self.leases.add(claim, sent)
+            return claim
 
     async def append(self, claim: Claim, batch: Batch) -> Sequence[bytes]:
         columns = map(list, zip(*batch.entries, strict=True)) if batch.entries else [None] * 3
         values = claim._asdict() | batch._asdict() | {"status": batch.status.value}
         values |= dict(zip(("seqs", "bodies", "checksums"), columns, strict=True))
-        rows = await self.db.query(statements.APPEND, values | {"lease": self._lease})
+        async with self._turn(claim.run_id):
+            sent = time.monotonic()
+            rows = await self.db.query(statements.APPEND, values | {"lease": self.leases.length})
         if not rows or (rows[0][0] is None and not is_repeat(batch, *rows[0][1:])):
             raise claim_lost(claim.run_id)
         news: Sequence[bytes] = rows[0][0] or ()
-        if not news and batch.status is not Status.RUNNING:
-            self._forget(claim)
+        if news or batch.status is Status.RUNNING:
+            self.leases.renewed(claim.run_id, claim.epoch, sent)
+        else:
+            self.leases.drop(claim)
         return news
 
     async def release(self, claim: Claim) -> None:
-        self._forget(claim)
-        await self.db.query(statements.RELEASE, claim._asdict())
+        async with self._turn(claim.run_id):
+            self.leases.drop(claim)
+            await self.db.query(statements.RELEASE, claim._asdict())
 
     async def remove(self, claim: Claim) -> None:
-        was_held = self._forget(claim)
-        ((removed, existed),) = await self.db.query(statements.REMOVE, claim._asdict())
+        async with self._turn(claim.run_id):
+            was_held = self.leases.drop(claim)
+            ((removed, existed),) = await self.db.query(statements.REMOVE, claim._asdict())
         # If it was gone already, the first answer was lost and this one is to the repeat.
         if not (removed or (was_held and not existed)):
             raise claim_lost(claim.run_id)
@@ -109,28 +107,14 @@ class Tables:
         rows = await self.db.query(statements.HEADS, values)
         return [Head(run_id, Status(status), *rest) for run_id, status, *rest in rows]
 
-    async def keep_leases(self) -> None:
-        while True:
-            await asyncio.sleep(self._lease.total_seconds() / _RENEWALS_PER_LEASE)
-            await self._extend(self._lease)
-
     async def close(self) -> None:
-        """End every lease now, so that nobody has to wait for it."""
-        with suppress(TimeoutError):
-            async with asyncio.timeout(self._lease.total_seconds()):
-                await self._extend(timedelta(0))
+        await self.leases.end()
         await self.db.close()
-
-    async def _extend(self, lease: timedelta) -> None:
-        if self._held:
-            held = {"run_ids": list(self._held), "epochs": list(self._held.values())}
-            with suppress(JournalError):  # The runs' own writes report an outage.
-                await self.db.query(statements.EXTEND, {**held, "lease": lease})
 
     async def _may_have(self, run_id: str) -> bool:
         return await self.db.has_store() and run_id.isprintable()
 
-    def _forget(self, claim: Claim) -> bool:
-        if was_held := self._held.get(claim.run_id) == claim.epoch:
-            del self._held[claim.run_id]
-        return was_held
+    def _turn(self, run_id: str) -> asyncio.Lock:
+        """A run's writes go in order. A cancelled caller releases its claim without waiting for
+        its append, and on another connection the release could get there first."""
+        return self._turns.setdefault(run_id, asyncio.Lock())

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import asyncio
 import time
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
 from synaptum import Status
-from synaptum.stores import Batch, Entry
+from synaptum.stores import Batch, Entry, Stored
 from synaptum.testing.contract.bench import Bench, Rule, batch, entries, refused, same, winners
 
 
@@ -75,18 +76,29 @@ async def a_reader_sees_whole_batches(b: Bench) -> None:
     same("an earlier reading, afterwards", list(earlier.entries), entries(0, 2))
 
 
-async def a_write_outlives_the_cancellation_of_its_caller(b: Bench) -> None:
+async def a_write_and_a_release_outlive_the_cancellation_of_their_caller(b: Bench) -> None:
     claim = await b.started()
-    writing = asyncio.ensure_future(b.store.append(claim, batch(2, 1)))
-    await asyncio.sleep(0)
-    writing.cancel()
-    with suppress(asyncio.CancelledError):
-        await writing
-    for pause in (0.001 * 2**power for power in range(11)):
-        if (await b.other.read(b.run_id)).length > 2:
-            break
-        await asyncio.sleep(pause)
+    await _cancelled(b.store.append(claim, batch(2, 1)))
+    await _soon(b, lambda stored: stored.length > 2)
     await b.holds(3)
+    await _cancelled(b.store.release(claim))
+    await _soon(b, lambda stored: not stored.owned)
+    same("owned", await b.owned(), False)
+
+
+async def _cancelled(call: Awaitable[object]) -> None:
+    task = asyncio.ensure_future(call)
+    await asyncio.sleep(0)
+    task.cancel()
+    with suppress(asyncio.CancelledError):
+        await task
+
+
+async def _soon(b: Bench, condition: Callable[[Stored], bool]) -> None:
+    for pause in (0.001 * 2**power for power in range(13)):
+        if condition(await b.other.read(b.run_id)):
+            return
+        await asyncio.sleep(pause)
 
 
 async def everything_survives_closing(b: Bench) -> None:
@@ -134,7 +146,7 @@ RULES: list[Rule] = [
     one_of_many_racing_batches_wins,
     repeating_the_last_batch_changes_nothing,
     a_reader_sees_whole_batches,
-    a_write_outlives_the_cancellation_of_its_caller,
+    a_write_and_a_release_outlive_the_cancellation_of_their_caller,
     everything_survives_closing,
     a_listing_has_the_statuses_asked_for_oldest_first,
     a_head_describes_its_run,
