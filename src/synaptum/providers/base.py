@@ -120,6 +120,7 @@ class KeyedProvider(Provider[T]):
         api_key: str | None = None,
         connect_timeout: float = CONNECT_TIMEOUT,
         read_timeout: float = READ_TIMEOUT,
+        total_timeout: float | None = None,
     ) -> None:
         """Check the settings. Nothing connects yet.
 
@@ -130,6 +131,8 @@ class KeyedProvider(Provider[T]):
                 the default is its usual variable: `OPENAI_API_KEY` or `ANTHROPIC_API_KEY`.
             connect_timeout: The seconds to wait for a connection.
             read_timeout: The seconds that the server may stay silent.
+            total_timeout: The seconds that a whole reply may take, however steadily it arrives.
+                By default an hour, or `read_timeout` if that is longer.
         """
         vendor = parse_url(self._vendor_url)
         base = vendor if base_url is None else parse_url(base_url)
@@ -137,7 +140,7 @@ class KeyedProvider(Provider[T]):
         self._key = check_key(api_key)
         if self._is_vendor and not self._key:
             self._key = check_key(variable(self._vendor_key), self._vendor_key)
-        endpoint = Endpoint(self._url(base), connect_timeout, read_timeout)
+        endpoint = Endpoint(self._url(base), connect_timeout, read_timeout, total_timeout)
         super().__init__(model, endpoint, self._transcript)
 
     def _url(self, base: SplitResult) -> SplitResult:

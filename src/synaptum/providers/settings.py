@@ -10,6 +10,7 @@ from synaptum.values.errors import ConfigurationError
 
 CONNECT_TIMEOUT = 10.0
 READ_TIMEOUT = 600.0
+TOTAL_TIMEOUT = 3600.0
 
 
 def tidy(text: str | None) -> str | None:

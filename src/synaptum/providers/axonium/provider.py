@@ -46,6 +46,8 @@ class Axonium(Provider[AxoniumTranscript]):
         ca_bundle: A PEM file with the certificate authority of a private gateway.
         connect_timeout: The seconds to wait for a connection.
         read_timeout: The seconds that the gateway may stay silent.
+        total_timeout: The seconds that a whole reply may take, however steadily it arrives.
+            By default an hour, or `read_timeout` if that is longer.
     """
 
     def __init__(
@@ -59,6 +61,7 @@ class Axonium(Provider[AxoniumTranscript]):
         ca_bundle: str | None = None,
         connect_timeout: float = CONNECT_TIMEOUT,
         read_timeout: float = READ_TIMEOUT,
+        total_timeout: float | None = None,
     ) -> None:
         client, secret = tidy(client_id), tidy(client_secret)
         if not (client and secret):
@@ -67,9 +70,8 @@ class Axonium(Provider[AxoniumTranscript]):
 
         def endpoint(route: str) -> Endpoint:
             url = base._replace(path=base.path.removesuffix("/v1") + route)
-            return Endpoint(
-                url, connect_timeout, read_timeout, ca_bundle=ca_bundle, classify=axonium_failure
-            )
+            timeouts = connect_timeout, read_timeout, total_timeout
+            return Endpoint(url, *timeouts, ca_bundle=ca_bundle, classify=axonium_failure)
 
         super().__init__(model, endpoint("/v1/chat/completions"), AxoniumTranscript)
         self._secret = secret

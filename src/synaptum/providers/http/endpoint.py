@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import asyncio
 import re
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 from urllib.parse import SplitResult, quote_plus
 
 from synaptum.providers.failures import advise, failure
 from synaptum.providers.http.connections import Origin, Pool
 from synaptum.providers.loose import load
-from synaptum.providers.settings import check_seconds
+from synaptum.providers.settings import TOTAL_TIMEOUT, check_seconds
 from synaptum.values.errors import ConfigurationError, ProviderError
 from synaptum.values.text import mask_credentials, preview
 
@@ -27,6 +27,7 @@ _MAX_ERROR_BODY = 64 * 2**10
 _LAST_BYTES_WAIT = 0.25
 
 Classifier = Callable[[object, int, Mapping[str, str]], ProviderError]
+_T = TypeVar("_T")
 
 
 class Endpoint:
@@ -37,6 +38,7 @@ class Endpoint:
         url: SplitResult,
         connect_timeout: float,
         read_timeout: float,
+        total_timeout: float | None,
         *,
         ca_bundle: str | None = None,
         classify: Classifier = failure,
@@ -50,6 +52,9 @@ class Endpoint:
             "read": check_seconds(read_timeout, "read_timeout"),
             "write": read_timeout,
         }
+        if total_timeout is None:
+            total_timeout = max(TOTAL_TIMEOUT, read_timeout)
+        self.total_timeout = check_seconds(total_timeout, "total_timeout")
 
     @cached_property
     def url(self) -> httpx.URL:
@@ -87,6 +92,7 @@ class Exchange:
         self._transport = pool.borrow(endpoint.origin)
         self._chunks: AsyncIterator[bytes]
         self._received = 0
+        self._seconds_left = endpoint.total_timeout
         self._all_read = False
         self.request_id: str | None = None
 
@@ -107,10 +113,7 @@ class Exchange:
             headers={"user-agent": "synaptum", "accept-encoding": "identity", **headers},
             extensions={"timeout": self._endpoint.timeouts},
         )
-        try:
-            response = await self._transport.handle_async_request(request)
-        except (httpx.TransportError, OSError) as error:
-            raise self._network_failure(error) from None
+        response = await self._wait_for(self._transport.handle_async_request(request))
         self._chunks = response.aiter_raw()
         received = dict(response.headers.items())
         self.request_id = received.get("x-request-id") or received.get("request-id")
@@ -124,12 +127,7 @@ class Exchange:
 
     async def read(self) -> bytes:
         """The next bytes of the reply, or none at its end."""
-        import httpx
-
-        try:
-            chunk = await anext(self._chunks, b"")
-        except (httpx.TransportError, OSError) as error:
-            raise self._network_failure(error) from None
+        chunk = await self._wait_for(anext(self._chunks, b""))
         self._received += len(chunk)
         if self._received > MAX_STREAM:
             raise too_large("stream", MAX_STREAM)
@@ -157,6 +155,20 @@ class Exchange:
         else:
             await self._transport.aclose()
 
+    async def _wait_for(self, network: Awaitable[_T]) -> _T:
+        """Only these waits use up the deadline, so a slow reader of a stream does not."""
+        import httpx
+
+        clock = asyncio.get_running_loop().time
+        deadline = clock() + self._seconds_left
+        try:
+            async with asyncio.timeout_at(deadline) as timeout:
+                return await network
+        except (httpx.TransportError, OSError) as error:
+            raise (self._overdue() if timeout.expired() else self._network_failure(error)) from None
+        finally:
+            self._seconds_left = deadline - clock()
+
     async def _read_past(self, limit: int, start: bytes = b"") -> bytes:
         body = bytearray(start)
         while len(body) <= limit and (chunk := await self.read()):
@@ -178,6 +190,14 @@ class Exchange:
         except ProviderError:
             body = data.decode(errors="replace")
         return self._endpoint.classify(body, status, headers)
+
+    def _overdue(self) -> ProviderError:
+        return ProviderError(
+            f"{self._endpoint.shown} had not finished after {self._endpoint.total_timeout:g} s. "
+            "If the model is just slow, raise total_timeout.",
+            code="timeout",
+            retryable=True,
+        )
 
     def _network_failure(self, error: Exception) -> ProviderError:
         import httpx
