@@ -5,6 +5,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from synaptum import MemoryCheckpointer, SqliteCheckpointer
+from synaptum.testing import FakeClock
 
 settings.register_profile(
     "seeded",
@@ -32,4 +33,5 @@ def no_settings_from_outside(request, monkeypatch):
 async def store(request, tmp_path):
     kinds = {"memory": MemoryCheckpointer, "sqlite": lambda: SqliteCheckpointer(tmp_path / "s.db")}
     async with kinds[request.param]() as opened:
+        opened.clock = FakeClock()
         yield opened

@@ -10,6 +10,7 @@ from synaptum.journal.run_state import RunState
 from synaptum.reports.costs.figures import Economy, economy
 from synaptum.reports.costs.what_if import WhatIf, what_if
 from synaptum.run import Run
+from synaptum.runner.runner import Runner
 from synaptum.session import Session
 from synaptum.stores.memory import MemoryCheckpointer
 from synaptum.stores.opening import open_store
@@ -17,17 +18,27 @@ from synaptum.stores.postgres import PostgresCheckpointer
 from synaptum.stores.sqlite import SqliteCheckpointer
 from synaptum.tools.context import ToolContext
 from synaptum.tools.tool import Tool, tool
-from synaptum.values.deltas import Delta, Discard, ReasoningDelta, TextDelta, ToolCallDelta
+from synaptum.tools.wait import Wait
+from synaptum.values.deltas import (
+    Delta,
+    Discard,
+    Progress,
+    ReasoningDelta,
+    TextDelta,
+    ToolCallDelta,
+)
 from synaptum.values.errors import (
     BadAnswer,
     ConfigurationError,
     ContextOverflow,
+    ConversationBusy,
     DecisionError,
     JournalError,
     LimitExceeded,
     ProviderError,
     RunBusy,
     RunCancelled,
+    RunFailed,
     RunNotFound,
     Suspended,
     SynaptumError,
@@ -67,6 +78,7 @@ from synaptum.values.steps import (
 )
 from synaptum.values.usage import Usage
 from synaptum.values.verdicts import Risk
+from synaptum.workflows import Flow, workflow
 
 __all__ = [
     "Agent",
@@ -75,6 +87,7 @@ __all__ = [
     "Compaction",
     "ConfigurationError",
     "ContextOverflow",
+    "ConversationBusy",
     "DecisionError",
     "DelegateStep",
     "Delta",
@@ -83,6 +96,7 @@ __all__ = [
     "Economy",
     "FinalStep",
     "Finish",
+    "Flow",
     "Gateway",
     "Happened",
     "Image",
@@ -100,6 +114,7 @@ __all__ = [
     "Phase",
     "PostgresCheckpointer",
     "Price",
+    "Progress",
     "ProviderError",
     "Reasoning",
     "ReasoningDelta",
@@ -110,8 +125,10 @@ __all__ = [
     "Run",
     "RunBusy",
     "RunCancelled",
+    "RunFailed",
     "RunNotFound",
     "RunState",
+    "Runner",
     "Sampling",
     "Session",
     "SqliteCheckpointer",
@@ -131,6 +148,7 @@ __all__ = [
     "ToolStep",
     "UncertainEffect",
     "Usage",
+    "Wait",
     "WhatIf",
     "cap_tool_output",
     "economy",
@@ -138,4 +156,5 @@ __all__ = [
     "open_store",
     "tool",
     "what_if",
+    "workflow",
 ]

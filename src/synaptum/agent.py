@@ -3,32 +3,34 @@
 from __future__ import annotations
 
 import asyncio
+import contextvars
+import inspect
 import sys
-from collections.abc import Iterable, Sequence
-from typing import Any, Generic, overload
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from functools import partial
+from typing import Any, Generic, cast, overload
 
-from synaptum.blueprint import (
-    Instructions,
-    TaskInput,
-    Toolbox,
-    blueprint,
-    content_of,
-    output_of,
-    policies_of,
-    require,
-)
+import msgspec
+
 from synaptum.context.compaction import Compaction
+from synaptum.engine.active import Listener, RunTree
 from synaptum.engine.driver import drive
-from synaptum.engine.job import Order, Shared
+from synaptum.engine.owner import Consumer
+from synaptum.engine.spec import AgentSpec
+from synaptum.gateways.base import NoModel, no_model
 from synaptum.gateways.environment import gateway_from_environment
+from synaptum.inputs import TaskInput, as_journaled, request_for
 from synaptum.run import Run
 from synaptum.session import Session
+from synaptum.tools.calling import call_hook, plain_hooks
 from synaptum.tools.delegates import RemoteAgent
 from synaptum.tools.tool import AnyTool, by_name
+from synaptum.tools.toolbox import Toolbox
 from synaptum.values.deltas import Delta
 from synaptum.values.errors import ConfigurationError
-from synaptum.values.limits import Limits
-from synaptum.values.requests import Sampling
+from synaptum.values.limits import Limits, require
+from synaptum.values.messages import Message
+from synaptum.values.requests import Request, Sampling
 from synaptum.values.steps import (
     ApprovalStep,
     DelegateStep,
@@ -38,8 +40,9 @@ from synaptum.values.steps import (
     ToolStep,
 )
 from synaptum.values.text import well_formed
-from synaptum.values.verdicts import Policy
+from synaptum.values.verdicts import Budget, Policy, Risk
 
+Instructions = str | Callable[..., str | Awaitable[str | None] | None] | None
 WorkStep = ModelStep | ToolStep | DelegateStep | ApprovalStep
 _LIMITS = Limits()
 _SAMPLING = Sampling()
@@ -64,6 +67,8 @@ class Agent(Generic[OutputT]):
         compaction: Keeps a long run's context small. It turns `recall` on.
         recall: Gives the model a tool to read back what was cut or masked.
     """
+
+    _needs_model = True
 
     @overload
     def __init__(
@@ -155,8 +160,9 @@ class Agent(Generic[OutputT]):
         self.delegates = tuple(delegates)
         self.description, self.compaction, self.recall = description, compaction, recall
         self._output = output_of(output)
-        self._toolbox = Toolbox(self)
-        policies_of(policy)  # Fails now, and not at the first run.
+        self._toolbox: Toolbox | None = None
+        self._current_toolbox()
+        self._checked_policies()  # Fails now, and not at the first run.
 
     def run(
         self,
@@ -165,6 +171,7 @@ class Agent(Generic[OutputT]):
         session: Session | None = None,
         follow_up: bool = False,
         message_id: str | None = None,
+        history: Iterable[Message] = (),
     ) -> Run[OutputT, WorkStep | FinalStep[OutputT]]:
         """Work on a task: iterate the result for each step, or await it for the last.
 
@@ -173,13 +180,15 @@ class Agent(Generic[OutputT]):
             session: The run's id, gateway and store.
             follow_up: Make the task the next message of the run's conversation.
             message_id: Names this message, so that sending it again resumes it.
+            history: The earlier messages of a new run's conversation, if it began elsewhere.
 
         Raises:
-            Suspended: The run needs a person.
+            Suspended: The run needs a person or an answer.
             LimitExceeded: A limit or a policy ended it.
             RunBusy: Another process or task is running it.
+            ConversationBusy: It has not finished the message before this follow-up.
         """
-        return self._start(task, session, follow_up, message_id, streaming=False)
+        return self._start(task, session, follow_up, message_id, history, streaming=False)
 
     def stream(
         self,
@@ -188,9 +197,10 @@ class Agent(Generic[OutputT]):
         session: Session | None = None,
         follow_up: bool = False,
         message_id: str | None = None,
+        history: Iterable[Message] = (),
     ) -> Run[OutputT, WorkStep | FinalStep[OutputT] | Delta]:
         """Like `run`, with the pieces of each reply among the steps as they arrive."""
-        return self._start(task, session, follow_up, message_id, streaming=True)
+        return self._start(task, session, follow_up, message_id, history, streaming=True)
 
     def run_sync(
         self,
@@ -199,15 +209,28 @@ class Agent(Generic[OutputT]):
         session: Session | None = None,
         follow_up: bool = False,
         message_id: str | None = None,
+        history: Iterable[Message] = (),
     ) -> FinalStep[OutputT]:
         """Like awaiting `run`, for a script that has no event loop."""
-        run = self.run(task, session=session, follow_up=follow_up, message_id=message_id)
+        run = self.run(
+            task, session=session, follow_up=follow_up, message_id=message_id, history=history
+        )
         if asyncio._get_running_loop() is not None and sys.platform != "emscripten":
             raise ConfigurationError(
                 "run_sync cannot be used inside a running event loop, such as a notebook's. "
                 "Use `await agent.run(...)`."
             )
-        return asyncio.run(run)
+        context = contextvars.copy_context()
+        context.run(plain_hooks.set, "as sync code")
+        return context.run(asyncio.run, run)
+
+    def read_answer(self, text: str) -> OutputT:
+        """Turn the text of a stored answer, such as `RunState.answer`, into the `output` type.
+
+        Raises:
+            ToolError: It does not fit that type.
+        """
+        return cast("OutputT", self._output.parse(text) if self._output else text)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.name!r})"
@@ -218,32 +241,111 @@ class Agent(Generic[OutputT]):
         session: Session | None,
         follow_up: bool,
         message_id: str | None,
+        history: Iterable[Message],
         *,
         streaming: bool,
     ) -> Run[OutputT, Any]:
         session = session or Session()
         require("session", session, Session, "Session(run_id, ...)")
-        require("message_id", message_id, str | None, "a string")
-        if follow_up and task is None and message_id is None:
-            raise ConfigurationError("follow_up=True needs a task. To resume a run, leave it out.")
-        order = Order(
-            run_id=session.run_id,
-            content=content_of(task),
-            follow_up=follow_up,
-            message_id=message_id and well_formed(message_id),
-        )
+        given = self._as_task_input(task)
+        request = request_for(session.run_id, given, follow_up, message_id, history, session.tags)
+        tree = self._new_run_tree(session, Consumer())
+        tree.streaming = streaming
+        spec = self._as_spec(getattr(tree.gateway, "model", None))
+        return Run(drive(spec, request, tree), tree.consumer)
+
+    def _as_task_input(self, task: Any) -> TaskInput:
+        given: TaskInput = task
+        return given
+
+    def _new_run_tree(
+        self, session: Session, consumer: Consumer, listener: Listener | None = None
+    ) -> RunTree:
         gateway = gateway_from_environment() if session.gateway is None else session.gateway
-        if gateway is None:
-            raise ConfigurationError(
-                "There is no model to talk to. Set SYNAPTUM_BASE_URL and SYNAPTUM_MODEL, or pass "
-                "Session(gateway=...); synaptum.testing has a scripted one."
-            )
-        shared = Shared(
+        if gateway is None and self._needs_model:
+            raise no_model()
+        return RunTree(
             store=session.checkpointer,
-            gateway=gateway,
+            gateway=NoModel(()) if gateway is None else gateway,
             deps=session.deps,
-            streaming=streaming,
             accept_changes=session.accept_changes,
+            consumer=consumer,
             drive=drive,
+            listener=listener,
         )
-        return Run(drive(blueprint(self, getattr(gateway, "model", None)), order, shared))
+
+    def _as_spec(self, default_model: object = None) -> AgentSpec:
+        """The agent as it is now, in the form that the engine takes."""
+        box, output = self._current_toolbox(), self._output
+        # A property is read once per model step, so it must not be read here.
+        is_property = inspect.isdatadescriptor(getattr(type(self), "instructions", None))
+        static = None if is_property else self.instructions
+        prefix = Request(
+            model=self.model or (default_model if isinstance(default_model, str) else None),
+            system=None if callable(static) else self._with_output_instructions(static),
+            output=output.format if output else None,
+            sampling=self.sampling,
+        )
+        readers = [name for name, child in box.children.items() if child._only_reads()]
+        return AgentSpec(
+            name=self.name,
+            prefix=msgspec.structs.replace(as_journaled(prefix, "Agent"), tools=box.shown),
+            instructions=self._computed_system if is_property or callable(static) else None,
+            tools=box.tools,
+            overlapping=frozenset([*box.safe, *readers]),
+            delegates={name: partial(d._as_spec, default_model) for name, d in box.children.items()},
+            output=output,
+            policies=self._checked_policies(),
+            limits=self.limits,
+            compaction=self.compaction,
+            recall=box.made_from[-1],
+        )
+
+    def _current_toolbox(self) -> Toolbox:
+        recall = bool(self.recall or self.compaction)
+        settings = (tuple(self.tools), tuple(self.delegates), tuple(self.catalogue), recall)
+        if (box := self._toolbox) is None or box.made_from != settings:
+            box = Toolbox(*settings)
+            box.shown = as_journaled(Request(tools=box.shown), "A tool").tools
+            self._toolbox = box
+        return box
+
+    def _checked_policies(self) -> tuple[Policy, ...]:
+        given = self.policy
+        policies = (
+            () if given is None else tuple(given) if isinstance(given, Sequence) else (given,)
+        )
+        for each in policies:
+            if not callable(each):
+                require("policy", each, Budget, "a function, budget(...), or a list of them")
+        return policies
+
+    def _only_reads(self, above: frozenset[Agent[Any]] = frozenset()) -> bool:
+        if any(each.risk is not Risk.READ for each in (*self.tools, *self.catalogue)):
+            return False
+        # Stopping a remote agent halfway, as leaving the loop may, could lose its task's id.
+        return self in above or all(
+            isinstance(each, Agent) and each._only_reads(above | {self}) for each in self.delegates
+        )
+
+    async def _computed_system(self, deps: Any) -> str | None:
+        instructions = self.instructions
+        if not callable(instructions):
+            return self._with_output_instructions(instructions)
+        parameters = inspect.signature(instructions).parameters.values()
+        takes_deps = any(each.kind < each.KEYWORD_ONLY for each in parameters)
+        return self._with_output_instructions(await call_hook(instructions, *([deps] if takes_deps else [])))
+
+    def _with_output_instructions(self, instructions: str | None) -> str | None:
+        require("instructions", instructions, str | None, "a string")
+        parts = (instructions, self._output.instructions if self._output else None)
+        return well_formed("\n\n".join(filter(None, parts))) or None
+
+
+def output_of(annotation: Any) -> Any:
+    """How to read an answer as this type, or `None` for text."""
+    if annotation is None or annotation is str:
+        return None
+    from synaptum.tools.output import Output  # Imports pydantic, which is slow.
+
+    return Output(annotation)

@@ -6,10 +6,10 @@ Give a list to combine several: all are asked, and the strictest answer stands.
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Awaitable, Callable
 from datetime import timedelta
 
+from synaptum.tools.calling import call_hook
 from synaptum.values.errors import ConfigurationError
 from synaptum.values.limits import require_number
 from synaptum.values.prices import Amount, Prices, as_money
@@ -40,8 +40,8 @@ def require_approval(
     ask = Ask(why, expires_in)
 
     async def rule(call: Proposal) -> Ask | None:
-        must_wait = call.risk >= risk if isinstance(risk, Risk) else risk(call)
-        return ask if (await must_wait if inspect.isawaitable(must_wait) else must_wait) else None
+        must_wait = call.risk >= risk if isinstance(risk, Risk) else await call_hook(risk, call)
+        return ask if must_wait else None
 
     return rule
 
@@ -52,8 +52,9 @@ def budget(
     """End a run with `LimitExceeded` once it has spent this much.
 
     It is counted from the journal, over all of a run's tasks, restarts and sub-agents, and checked
-    before each model turn, so the last turn may go over. Where a provider reports no usage, an
-    estimate counts.
+    before each model turn, so it may be overshot by one turn. Sub-agents that run side by side
+    each reserve their turn's share first, which keeps that bound. Where a provider reports no
+    usage, an estimate counts.
 
     Args:
         tokens: Input and output tokens together.

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncGenerator, Coroutine, Generator
+from collections.abc import AsyncGenerator, AsyncIterator, Coroutine, Generator
 from functools import cached_property
 from typing import Any, Generic, Self, TypeVar
 
+from synaptum.engine.owner import Consumer
 from synaptum.values.errors import ConfigurationError
 from synaptum.values.steps import FinalStep, OutputT
 
@@ -20,14 +21,19 @@ class Run(Coroutine[Any, Any, FinalStep[OutputT]], Generic[OutputT, EventT]):
     coroutine too, so `asyncio.run`, `create_task` and task groups take it.
     """
 
-    def __init__(self, events: AsyncGenerator[Any]) -> None:
-        self._events = events
+    def __init__(self, events: AsyncGenerator[Any], _consumer: Consumer | None = None) -> None:
+        self._events, self._consumer = events, _consumer or Consumer()
         self._final: FinalStep[OutputT] | None = None
 
-    def __aiter__(self) -> Self:
-        return self
+    def __aiter__(self) -> AsyncIterator[EventT]:
+        return _Loop(self)
 
-    async def __anext__(self) -> EventT:
+    def __anext__(self) -> Coroutine[Any, Any, EventT]:
+        return self._next(self)
+
+    async def _next(self, iterator: object) -> EventT:
+        self._consumer.reads_through(iterator)
+        del iterator  # A traceback that kept this frame must not keep the loop alive.
         event: EventT = await self._events.__anext__()
         if isinstance(event, FinalStep):
             self._final = event
@@ -60,6 +66,8 @@ class Run(Coroutine[Any, Any, FinalStep[OutputT]], Generic[OutputT, EventT]):
         await self.aclose()
 
     async def _finish(self) -> FinalStep[OutputT]:
+        self._consumer.wants_steps = False
+        self._consumer.reads_through(self)
         async for event in self._events:
             if isinstance(event, FinalStep):
                 self._final = event
@@ -69,3 +77,16 @@ class Run(Coroutine[Any, Any, FinalStep[OutputT]], Generic[OutputT, EventT]):
                 "Call agent.run() again with the same session to resume it."
             )
         return self._final
+
+
+class _Loop(Generic[EventT]):
+    """Only an `async for` holds it, so it is gone as soon as that loop is left."""
+
+    def __init__(self, run: Run[Any, EventT]) -> None:
+        self._run = run
+
+    def __aiter__(self) -> Self:
+        return self
+
+    def __anext__(self) -> Coroutine[Any, Any, EventT]:
+        return self._run._next(self)

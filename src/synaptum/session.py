@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import secrets
+from collections.abc import Mapping
 from typing import Any
 
 from synaptum.gateways.base import Gateway
@@ -13,6 +14,7 @@ from synaptum.values.errors import ConfigurationError
 from synaptum.values.text import preview
 
 _LONGEST_ID = 200
+MOST_TAGS = 20
 
 
 class Session:
@@ -25,6 +27,8 @@ class Session:
         deps: Anything that tools, policies and instructions need. It is never journaled.
         accept_changes: Go on although the agent's model, tools, instructions or output type are
             not those that the run had. The journal records what was accepted.
+        tags: Names and values to find and count a new run by, such as `{"customer": "42"}`. Its
+            sub-agents' runs get them too. A run keeps the tags that it began with.
     """
 
     def __init__(
@@ -35,6 +39,7 @@ class Session:
         *,
         deps: Any = None,
         accept_changes: bool = False,
+        tags: Mapping[str, str] | None = None,
     ) -> None:
         if gateway is not None and not hasattr(gateway, "invoke_model"):
             raise ConfigurationError(
@@ -50,9 +55,25 @@ class Session:
         self.checkpointer = MemoryCheckpointer() if checkpointer is None else checkpointer
         self.deps = deps
         self.accept_changes = accept_changes
+        self.tags: Mapping[str, str] = checked_tags(tags)
 
     def __repr__(self) -> str:
         return f"Session({self.run_id!r}, checkpointer={self.checkpointer!r})"
+
+
+def checked_tags(tags: object) -> dict[str, str]:
+    if tags is None:
+        return {}
+    if not isinstance(tags, Mapping) or len(tags) > MOST_TAGS:
+        raise ConfigurationError(f'tags takes up to {MOST_TAGS} pairs, as in {{"customer": "42"}}.')
+    for pair in tags.items():
+        is_text = all(isinstance(each, str) and each.isprintable() for each in pair)
+        if not (is_text and pair[0] and max(map(len, pair)) <= _LONGEST_ID):
+            raise ConfigurationError(
+                f"{preview(repr(pair))} cannot be a tag. Its name and value must be strings of up "
+                f"to {_LONGEST_ID} printable characters. For a number, use str()."
+            )
+    return dict(tags)
 
 
 def checked_run_id(run_id: object) -> str:

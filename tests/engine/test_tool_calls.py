@@ -62,7 +62,7 @@ async def test_a_plain_function_runs_off_the_loop_with_the_callers_context():
     assert (await call_once(where)).text == '[false,"finance"]'
 
 
-@pytest.mark.parametrize("options", [{}, {"risk": Risk.WRITE, "idempotent": True}])
+@pytest.mark.parametrize("options", [{}, {"idempotent": True}])
 @pytest.mark.parametrize(
     ("error", "text"),
     [
@@ -72,7 +72,7 @@ async def test_a_plain_function_runs_off_the_loop_with_the_callers_context():
         (ToolError("no such order"), "no such order"),
     ],
 )
-async def test_the_failure_of_a_safe_tool_goes_to_the_model(options, error, text):
+async def test_the_failure_of_a_reader_goes_to_the_model(options, error, text):
     def f():
         raise error
 

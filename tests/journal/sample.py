@@ -154,7 +154,7 @@ async def write(store):
     await go("cancelled")
 
 
-async def main(name):
+async def keep(name, write):
     (KEPT / name).mkdir()
     async with SqliteCheckpointer(KEPT / f"{name}.sqlite") as store:
         await write(store)
@@ -165,4 +165,4 @@ async def main(name):
 
 
 if __name__ == "__main__":
-    asyncio.run(main(sys.argv[1]))
+    asyncio.run(keep(sys.argv[1], write))

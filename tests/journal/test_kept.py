@@ -8,18 +8,20 @@ import typing
 import msgspec
 import pytest
 
-from synaptum import MemoryCheckpointer, ModelStep, NotHappened, SqliteCheckpointer, control
+from synaptum import MemoryCheckpointer, ModelStep, NotHappened, Runner, SqliteCheckpointer, control
 from synaptum.context.edits import Edit
 from synaptum.journal.records import AnyRecord
-from tests.journal import sample
+from tests.journal import sample, sample_2
 from tests.journal.sample import KEPT, World
 
-NAMES = sorted(file.stem for file in KEPT.glob("*.sqlite"))
 
 
-@pytest.fixture(
-    params=[(name, form) for name in NAMES for form in ("file", "export")], ids="-".join
-)
+def forms(*names):
+    both = [(name, form) for name in names for form in ("file", "export")]
+    return pytest.mark.parametrize("kept", both, ids="-".join, indirect=True)
+
+
+@pytest.fixture
 async def kept(request, tmp_path):
     name, form = request.param
     if form == "file":
@@ -54,11 +56,13 @@ def outline(run):
     return lines + [line for child in run.children.values() for line in outline(child)]
 
 
+@forms("format-1", "format-2")
 async def test_they_read_as_they_did(kept, snapshot):
     ids = sorted(run.run_id for run in await control.runs(kept))
     assert "\n".join([line for id in ids for line in outline(await kept.load(id))]) == snapshot
 
 
+@forms("format-1")
 async def test_they_resume_with_their_own_keys_and_repeat_nothing(kept):
     keys, world = {}, World()
     for asked in await control.pending(kept):
@@ -75,3 +79,26 @@ async def test_they_resume_with_their_own_keys_and_repeat_nothing(kept):
         answers[run.run_id] = final.output
     assert answers == dict.fromkeys([*sample.SCRIPTS, "fork of finished"], 1) | {"finished": 2}
     assert sorted(world.effects) == ["join task-1", f"pay 1 {keys[1]}", f"pay 30 {keys[30]}"]
+
+
+@forms("format-1")
+async def test_a_suspended_run_goes_on_in_format_2_with_an_edited_approval(kept):
+    (asked,) = (await kept.load("waiting")).pending
+    await control.approve(kept, asked.run_id, asked.step_id, by="finance", arguments={"euros": 3})
+    await control.steer(kept, "waiting", "Be quick.", by="customer")
+    world = World()
+    await sample.agent().run(session=sample.session("waiting", kept, world))
+    assert world.effects == [f"pay 3 {asked.idempotency_key}"]
+    run = await kept.load("waiting")
+    assert [message.text for message in run.messages][-2:] == ["Be quick.", "1"]
+    assert b'"format_raised"' in await control.export_run(kept, "waiting")
+
+
+@forms("format-2")
+async def test_those_of_format_2_go_on(kept):
+    for asked in await control.pending(kept):
+        if asked.kind == "wait":
+            await control.answer(kept, asked.run_id, asked.step_id, 7, by="customer")
+    async with Runner(kept, sample_2.AGENTS, sample_2.session) as runner:
+        assert (await runner.follow("chat", "m4")).output == "Last."
+        assert (await runner.follow("order")).output == 14

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from synaptum.values.language import number, say
+from synaptum.values.language import for_model
 from synaptum.values.limits import require_number
 from synaptum.values.messages import Content, Text, ToolResult, Value
 
@@ -43,18 +43,18 @@ def plan_cut(total: int, max_chars: int | None, step_id: str | None = None) -> C
 
 
 def _notice(total: int, max_chars: int) -> str:
-    less, of = number(total - max_chars), number(total)
-    return say(
+    less, of = f"{total - max_chars:,}", f"{total:,}"
+    return for_model(
         f"\n[… trimmed by {less} of {of} characters. "
         "Ask for a specific range if you need what is missing …]\n",
-        f"\n[… recortado: {less} de {of} caracteres. "
+        f"\n[… recortado: {less.replace(',', '.')} de {of.replace(',', '.')} caracteres. "
         "Pide un rango concreto si necesitas lo que falta …]\n",
     )
 
 
 def _recall_notice(step_id: str, start: int, end: int, total: int) -> str:
     call = f'recall(step="{step_id}", start={start})'
-    return say(
+    return for_model(
         f"\n[… characters {start} to {end} of {total} are left out. "
         f"Read them with {call}, or give it a search …]\n",
         f"\n[… faltan los caracteres del {start} al {end}, de {total}. "

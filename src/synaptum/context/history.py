@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import groupby
+from typing import Any
 
 import msgspec
 
@@ -30,10 +32,9 @@ class Slot(msgspec.Struct, gc=False):
     ordinal: int
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class History:
-    """A list of messages is only appended to, and an edit makes a new one, so that past requests
-    can point into it.
+    """The messages, and a log of every change to them. A past request is only a place in the log.
 
     Attributes:
         sizes: The characters of each message.
@@ -42,6 +43,8 @@ class History:
         sent: The characters of the history that the last reply was given to.
         intact: How many of those are still the same, from the start.
         aim: The size to get down to, and the size that it had, while it is being shrunk.
+        log: Each change, as the name of the method that made it and that method's arguments.
+        edited_at: How long the log was after the last change that did more than append.
     """
 
     messages: list[Message] = field(default_factory=list)
@@ -54,24 +57,28 @@ class History:
     sent: int = 0
     intact: int = 0
     aim: tuple[int, int] | None = None
+    log: list[tuple[Any, ...]] = field(default_factory=list)
+    edited_at: int = 0
+    _past: History | None = None
 
-    def add(self, message: Message, size: int | None = None) -> None:
-        size = message_chars(message) if size is None else size
-        self.messages.append(message)
-        self.sizes.append(size)
-        self.chars += size
+    def add(self, message: Message) -> None:
+        self.log.append(("add", message))
+        self._append(message, message_chars(message))
 
     def add_task(self, message: Message) -> None:
+        self.log.append(("add_task", message))
         self.task, self.aim = len(self.messages), None
-        self.add(message)
+        self._append(message, message_chars(message))
 
     def add_reply(self, message: Message) -> None:
+        self.log.append(("add_reply", message))
         self.sent = self.intact = self.chars
         self.aim = None
-        self.add(message)
+        self._append(message, message_chars(message))
 
     def add_results(self, results: Sequence[tuple[str, ToolResult, ToolResult]]) -> None:
         """Add a turn's results: each one's step id, its whole self, and what the model sees."""
+        self.log.append(("add_results", results))
         turn, size = self.arrivals[-1] + 1 if self.arrivals else 0, 0
         for part, (step_id, whole, seen) in enumerate(results):
             if (chars := part_chars(seen)) > SMALL:
@@ -79,9 +86,10 @@ class History:
                 self.slots.append(Slot(step_id, whole, index, part, chars, ordinal))
             self.arrivals.append(turn)
             size += chars
-        self.add(Message(Role.TOOL, tuple([seen for _, _, seen in results])), size)
+        self._append(Message(Role.TOOL, tuple([seen for _, _, seen in results])), size)
 
     def edit(self, edit: Edit) -> None:
+        self.log.append(("edit", edit))
         if isinstance(edit, Aim):
             self.aim = (edit.chars, self.chars)
             return
@@ -91,16 +99,50 @@ class History:
         else:
             slots = [slot for slot in self.slots if slot.step_id in edit.cuts]
             changes = [(slot, apply_cut(slot.whole, edit.cuts[slot.step_id])) for slot in slots]
-        self.intact = min(self.intact, sum(self.sizes[: slots[0].index]))
-        self.messages = list(self.messages)
-        for slot, result in changes:
-            parts = list(self.messages[slot.index].content)
-            parts[slot.part] = result
-            self.messages[slot.index] = Message(Role.TOOL, tuple(parts))
-            saved = slot.chars - part_chars(result)
-            slot.chars -= saved
-            self.sizes[slot.index] -= saved
-            self.chars -= saved
+        self.intact = min(self.intact, self.chars - sum(self.sizes[slots[0].index :]))
+        self.edited_at = len(self.log)
+        for index, in_message in groupby(changes, lambda change: change[0].index):
+            parts = list(self.messages[index].content)
+            for slot, result in in_message:
+                parts[slot.part] = result
+                saved = slot.chars - part_chars(result)
+                slot.chars -= saved
+                self.sizes[index] -= saved
+                self.chars -= saved
+            self.messages[index] = Message(Role.TOOL, tuple(parts))
+
+    def messages_at(self, mark: int, count: int) -> tuple[Message, ...]:
+        """The `count` messages that it had when its log was `mark` long."""
+        if mark >= self.edited_at:
+            return tuple(self.messages if count == len(self.messages) else self.messages[:count])
+        # Requests are mostly read in order, so each replay goes on from the one before. It is
+        # taken while in use, since another thread may be reading too.
+        past, self._past = self._past, None
+        past = self._replay(past if past and len(past.log) <= mark else History(), mark)
+        messages, self._past = tuple(past.messages), past
+        return messages
+
+    def as_of(self, mark: int) -> History:
+        """A new history, as this one was when its log was `mark` long."""
+        return self._replay(History(), mark)
+
+    def conversation(self) -> Iterator[Message]:
+        """Every message as it was first written, with nothing cut, masked or summarised."""
+        for change, argument, *_ in self.log:
+            if change == "add_results":
+                yield Message(Role.TOOL, tuple(whole for _, whole, _ in argument))
+            elif isinstance(argument, Message):
+                yield argument
+
+    def _replay(self, other: History, mark: int) -> History:
+        for change, *arguments in self.log[len(other.log) : mark]:
+            getattr(other, change)(*arguments)
+        return other
+
+    def _append(self, message: Message, size: int) -> None:
+        self.messages.append(message)
+        self.sizes.append(size)
+        self.chars += size
 
     def transcript(self, summary: Summary) -> Message:
         """What a summary is made from. Stored requests are rebuilt with this: never change it."""
@@ -111,6 +153,8 @@ class History:
         return Message(Role.USER, (Text(text),))
 
     def summarise(self, summary: Summary, text: str) -> None:
+        self.log.append(("summarise", summary, text))
+        self.edited_at = len(self.log)
         self.summary = Message(Role.USER, (Text(summary.notice + text[: summary.max_chars]),))
         head = [self.messages[self.task]] if self.task < summary.count else []
         self.intact = min(self.intact, self.sizes[0] if head and self.task == 0 else 0)

@@ -1,12 +1,14 @@
 """Acting on stored runs from any process: deciding, listing, forking and moving them."""
 
-from synaptum.control.decisions import approve, cancel, deny, settle
+from synaptum.control.conversations import rewind, steer
+from synaptum.control.decisions import answer, approve, cancel, deny, settle
 from synaptum.control.forking import fork
 from synaptum.control.listing import RunSummary, pending, runs, unresumable
 from synaptum.control.transfer import delete, export_run, import_run
 
 __all__ = [
     "RunSummary",
+    "answer",
     "approve",
     "cancel",
     "delete",
@@ -15,7 +17,9 @@ __all__ = [
     "fork",
     "import_run",
     "pending",
+    "rewind",
     "runs",
     "settle",
+    "steer",
     "unresumable",
 ]

@@ -2,39 +2,104 @@
 
 from __future__ import annotations
 
-import time
-from typing import TypeVar, cast
+from collections.abc import Mapping
+from typing import Any, TypeVar, cast
 
-from synaptum.engine.outcomes import settled
+import msgspec
+
+from synaptum.engine.results import settled
 from synaptum.journal import views
 from synaptum.journal.codec import decode, encode
 from synaptum.journal.records import (
+    Answered,
     ApprovalDecided,
+    ApprovalEdited,
     CancelRequested,
-    Decision,
+    EffectSettled,
+    TaskFinished,
     inbox_key,
 )
 from synaptum.journal.run_state import RunState
 from synaptum.journal.state import Call
 from synaptum.stores.base import Checkpointer
+from synaptum.tools.json_schema import misfit
+from synaptum.tools.schema import closed
+from synaptum.tools.typed import written
 from synaptum.values.errors import ConfigurationError, DecisionError
+from synaptum.values.limits import require
 from synaptum.values.pending import Happened, NotHappened
 from synaptum.values.steps import Status
 
-DecisionT = TypeVar("DecisionT", bound=Decision)
+DecisionT = TypeVar("DecisionT", bound=ApprovalDecided | EffectSettled | Answered | CancelRequested)
 
 
 async def approve(
-    store: Checkpointer, run_id: str, step_id: str, *, by: str, reason: str | None = None
+    store: Checkpointer,
+    run_id: str,
+    step_id: str,
+    *,
+    by: str,
+    reason: str | None = None,
+    arguments: Mapping[str, Any] | None = None,
 ) -> None:
-    """Let a waiting call run, once, when its run is next resumed.
+    """Let a waiting call run, once, when its run is next resumed. Approving again does nothing.
 
-    Approving again does nothing.
+    Args:
+        store: Where the run is kept.
+        run_id: The `Pending.run_id`, which may be a sub-agent's.
+        step_id: The `Pending.step_id`.
+        by: Who decides, for the journal.
+        reason: Why, for the journal.
+        arguments: All of the call's arguments, to run it with these instead. The policies may
+            still refuse them, and the model is told what was changed.
 
     Raises:
-        DecisionError: The call was denied, has expired, or never needed approval.
+        DecisionError: The call was denied, has expired or never needed approval, or the arguments
+            do not fit the tool.
     """
-    await _decide(store, run_id, step_id, True, by, reason)
+    require("arguments", arguments, Mapping | None, "a dict of all the call's arguments")
+    await _decide(store, run_id, step_id, True, by, reason, arguments)
+
+
+async def answer(store: Checkpointer, run_id: str, step_id: str, value: object, *, by: str) -> None:
+    """Answer a tool's `Wait`. The value becomes the tool's result when its run is next resumed.
+
+    The first answer wins, and repeating it does nothing. One that comes while the tool is still
+    running is kept, and checked when the tool returns its `Wait`.
+
+    Args:
+        store: Where the run is kept.
+        run_id: The `run_id` of the tool's context, or of the `Pending`.
+        step_id: Their `step_id`.
+        value: A value of the wait's `answer` type, or the same as JSON data.
+        by: Who or what answers, for the journal.
+
+    Raises:
+        DecisionError: The value does not fit the type, another answer or the deadline came first,
+            or the step is not waiting.
+    """
+    require_signature(by, None)
+    run, where = await store.load(run_id), f"step {step_id} of run {run_id!r}"
+    call, plain = _call(run, step_id), written(value, "The answer")
+    first = call.answer
+    if first is None and call.result is None and not run._state.task.cancel:
+        if not (call.wait or call.in_flight) or call.is_delegation:
+            raise DecisionError(f"No answer is awaited in {where}. {_what_waits(run)}")
+        if call.wait and (fault := misfit(plain, call.wait.schema)):
+            raise DecisionError(f"That is no answer to {where}, which still waits: {fault}.")
+        checked, now = call.wait is not None, store.clock.time()
+        mine = Answered(call.number, call.refused_answers, by, plain, checked, at=now)
+        first = await _post(store, run_id, mine, call.deadline)
+    if first is None or first.by is None:
+        has_expired = first is not None or views.has_expired(call, store.clock.time())
+        why = "its deadline has passed" if has_expired else "it has ended or was cancelled"
+        raise DecisionError(f"The answer to {where} came too late: {why}.")
+    if written(first.value, "") != plain or isinstance(first.value, bool) != isinstance(
+        plain, bool
+    ):
+        raise DecisionError(
+            f"{first.by} has already answered {where}, and the first answer stands."
+        )
 
 
 async def deny(store: Checkpointer, run_id: str, step_id: str, *, by: str, reason: str) -> None:
@@ -69,12 +134,12 @@ async def settle(
     Raises:
         DecisionError: The outcome is not unknown, or was settled otherwise.
     """
-    _require_signature(by, reason)
+    require_signature(by, reason)
     if not isinstance(outcome, (Happened, NotHappened)):
         raise ConfigurationError(f"outcome is {outcome!r}. Give Happened(result) or NotHappened().")
     run = await store.load(run_id)
     call = _call(run, step_id)
-    mine = settled(call, outcome, by, reason)
+    mine = msgspec.structs.replace(settled(call, outcome, by, reason), at=store.clock.time())
     is_open = ("effect", run_id, step_id) in [(p.kind, p.run_id, p.step_id) for p in run.pending]
     first = call.settlement
     if is_open and attempt in (None, call.attempts):
@@ -85,8 +150,8 @@ async def settle(
             f"{': the tool is still running' if call.unknown and not is_open else ''}. "
             f"{_what_waits(run)}"
         )
-    if (first.content, first.is_error) != (mine.content, mine.is_error):
-        said = "did not happen" if first.content is None else "happened"
+    if (first.content, first.is_error, first.wait) != (mine.content, mine.is_error, mine.wait):
+        said = "did not happen" if first.content is None and not first.wait else "happened"
         other = ", with another result" if first.content and mine.content else ""
         raise DecisionError(
             f"{first.by} has already settled that step {step_id} of run {run_id!r} {said}{other}. "
@@ -94,46 +159,79 @@ async def settle(
         )
 
 
-async def cancel(store: Checkpointer, run_id: str, *, by: str, reason: str | None = None) -> None:
+async def cancel(
+    store: Checkpointer, run_id: str, *, by: str, reason: str | None = None, now: bool = False
+) -> None:
     """End a run's current task, and its sub-agents'. A call in flight finishes; no other starts.
 
     An unknown effect stays pending until it is settled. Cancelling again does nothing.
 
+    Args:
+        store: Where the run is kept.
+        run_id: The run.
+        by: Who cancels it, for the journal.
+        reason: Why, for the journal.
+        now: Also stop a model call in flight, within a second, and keep the text that it has
+            streamed. A tool that is read-only and idempotent is stopped too, but never another.
+
     Raises:
         DecisionError: The task has finished.
     """
-    _require_signature(by, reason)
+    require_signature(by, reason)
     run = await store.load(run_id)
-    if run.status is Status.FINISHED or not await _cancel_tree(store, run, by, reason):
+    has_answer = isinstance(run._state.task.end, TaskFinished)
+    if run.status is Status.CANCELLED and run._state.task.end:
+        return
+    if has_answer or not await _cancel_tree(store, run, by, reason, bool(now)):
         raise DecisionError(f"Run {run_id!r} has finished, so there is nothing to cancel.")
 
 
-async def _cancel_tree(store: Checkpointer, run: RunState, by: str, reason: str | None) -> bool:
-    request = CancelRequested(len(run._state.tasks) - 1, by, reason, at=time.time())
-    if not run._state.task.cancel and await _post(store, run.run_id, request) is None:
+async def _cancel_tree(
+    store: Checkpointer, run: RunState, by: str, reason: str | None, now: bool
+) -> bool:
+    request = CancelRequested(len(run._state.tasks) - 1, by, reason, now, at=store.clock.time())
+    if (now or not run._state.task.cancel) and await _post(store, run.run_id, request) is None:
         return False
     # Read again: a child that is created after this reading finds its parent's inbox by itself.
     run = await store.load(run.run_id)
     for call in run._state.calls:
         if call.result is None and call.id in run.children:
-            await _cancel_tree(store, run.children[call.id], by, reason)
+            await _cancel_tree(store, run.children[call.id], by, reason, now)
     return True
 
 
 async def _decide(
-    store: Checkpointer, run_id: str, step_id: str, approved: bool, by: str, reason: str | None
+    store: Checkpointer,
+    run_id: str,
+    step_id: str,
+    approved: bool,
+    by: str,
+    reason: str | None,
+    arguments: Mapping[str, Any] | None = None,
 ) -> None:
-    _require_signature(by, reason)
+    require_signature(by, reason)
     run = await store.load(run_id)
     call, where = _call(run, step_id), f"step {step_id} of run {run_id!r}"
     request, first = call.request, call.decision
     if request is None:
         raise DecisionError(f"No approval was asked for {where}. {_what_waits(run)}")
+    edited = None if arguments is None else written(dict(arguments), "arguments")
+    asked = (call.proposed or call.call).arguments
+    if edited in (asked, asked | request.defaults):
+        edited = None
     if first is None and call.awaits_approval and not run._state.task.cancel:
-        mine = ApprovalDecided(call.number, request.digest, approved, by, reason, at=time.time())
+        mine = ApprovalDecided(
+            call.number, request.digest, approved, by, reason, at=store.clock.time()
+        )
+        if edited is not None:
+            if fault := misfit(edited, closed(views.editable(run._state, call) or {})):
+                raise DecisionError(
+                    f"Those arguments do not fit {call.call.name}, so {where} still waits: {fault}."
+                )
+            mine = ApprovalEdited(**msgspec.structs.asdict(mine), arguments=edited)
         first = await _post(store, run_id, mine, request.expires_at)
     if first is None or first.by is None:
-        expired = first is not None or views.has_expired(call, time.time())
+        expired = first is not None or views.has_expired(call, store.clock.time())
         why = (
             f"expired at {views.moment(request.expires_at):%Y-%m-%d %H:%M:%S} UTC"
             if expired
@@ -147,6 +245,11 @@ async def _decide(
         raise DecisionError(
             f"{first.by} has already {'approved' if first.approved else 'denied'} {where}, and "
             f"the first decision stands.{' Cancel the run to stop it.' if first.approved else ''}"
+        )
+    if getattr(first, "arguments", None) != edited:
+        raise DecisionError(
+            f"{first.by} has already approved {where} with other arguments, and the first decision "
+            "stands. Cancel the run to stop it."
         )
 
 
@@ -172,7 +275,7 @@ def _what_waits(run: RunState) -> str:
     return f"Pending there: {waiting}." if waiting else "Nothing is pending there."
 
 
-def _require_signature(by: object, reason: object) -> None:
+def require_signature(by: object, reason: object) -> None:
     if not (isinstance(by, str) and by.strip()):
         raise ConfigurationError(f"by is {by!r}. Give the name of whoever decides, as a string.")
     if not isinstance(reason, str | None):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Mapping, Sequence
 from typing import Literal
 
@@ -14,13 +15,17 @@ from synaptum.values.errors import JournalError
 
 
 class _Header(msgspec.Struct):
-    """`journals` is how many the file has, so that one cut between two of them is noticed."""
+    """`journals` is how many the file has, so that one cut between two of them is noticed.
+
+    From format 2 on, `digest` covers where each of them belongs and where it ends.
+    """
 
     synaptum: Literal["run"]
     format: int
     run_id: str
     records: int
     journals: int
+    digest: str | None = None
 
 
 class _Line(msgspec.Struct):
@@ -31,8 +36,9 @@ class _Line(msgspec.Struct):
 
 def write_export(run_id: str, tree: Mapping[str, Sequence[Entry]]) -> bytes:
     lines: list[_Header | _Line] = []
+    digest = _digest(tree)
     for path, entries in tree.items():
-        lines.append(_Header("run", FORMAT, run_id + path, len(entries), len(tree)))
+        lines.append(_Header("run", FORMAT, run_id + path, len(entries), len(tree), digest))
         lines += [_Line(seq, checksum, msgspec.Raw(body)) for seq, body, checksum in entries]
     return msgspec.json.Encoder().encode_lines(lines)
 
@@ -66,7 +72,19 @@ def read_export(data: bytes | str) -> tuple[str, dict[str, list[Entry]]]:
             f"The export should hold the {root.journals} journals of run {root.run_id!r} and no "
             "others, but it has been cut or joined with another. Export one run to each file."
         )
+    if (root.format > 1 or root.digest) and root.digest != _digest(tree):
+        raise JournalError(
+            f"The export of run {root.run_id!r} is damaged: a journal in it has been removed, "
+            "moved or shortened. Importing it could repeat an effect. Export it again."
+        )
     return root.run_id, tree
+
+
+def _digest(tree: Mapping[str, Sequence[Entry]]) -> str:
+    ends = sorted(
+        (path, len(each), each[-1].checksum if each else 0) for path, each in tree.items()
+    )
+    return hashlib.sha256(msgspec.json.encode(ends)).hexdigest()[:16]
 
 
 def _header(text: bytes) -> _Header | None:

@@ -3,26 +3,27 @@
 from __future__ import annotations
 
 import secrets
-import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+
+import msgspec
 
 from synaptum.control.transfer import create_tree, read_tree
 from synaptum.journal import records as r
 from synaptum.journal.codec import seal
 from synaptum.journal.fold import fold
-from synaptum.journal.state import Call
+from synaptum.journal.state import Call, State
 from synaptum.session import checked_run_id
 from synaptum.stores.base import Checkpointer
 from synaptum.values.errors import ConfigurationError
 
-_ENDINGS = (r.TaskFinished, r.TaskFailed, r.TaskCancelled, r.CancelRequested)
+_ENDINGS = (r.TaskFinished, r.TaskFailed, r.TaskCancelled, r.CancelRequested, r.Rewound)
 
 
 async def fork(store: Checkpointer, run_id: str, new_run_id: str, *, before: str) -> None:
     """Copy a run up to, and not including, the step `before`. Run the new id to go on from there.
 
     The fork has idempotency keys of its own and no unused approval. So whatever came from `before`
-    on is asked, approved and done again, effects included.
+    on is asked, approved and done again, effects included: a real payment is made a second time.
     """
     checked_run_id(run_id)
     records = (await store.read(run_id)).records(run_id)
@@ -40,9 +41,10 @@ async def fork(store: Checkpointer, run_id: str, new_run_id: str, *, before: str
                 f"Step {step.id} of run {run_id!r} has no result yet, so a fork after it could "
                 "repeat it unnoticed. Resume the run past it, or fork before it."
             )
-    first = r.RunStarted(r.FORMAT, state.agent, secrets.token_hex(16), run_id, at=time.time())
+    new = {"nonce": secrets.token_hex(16), "forked_from": run_id, "at": store.clock.time()}
+    first = msgspec.structs.replace(records[0], **new)
     task = next(index for index, each in enumerate(state.tasks) if start in each.steps)
-    past = [first, *_past(records[1:], task, start.number)]
+    past = [first, *_past(_unqueued(records[1:], state), task, start.number)]
     children = {
         path: entries
         for path, entries in (await read_tree(store, run_id)).items()
@@ -51,7 +53,18 @@ async def fork(store: Checkpointer, run_id: str, new_run_id: str, *, before: str
     await create_tree(store, new_run_id, {"": seal(past), **children})
 
 
-def _past(records: Sequence[r.AnyRecord], task: int, number: int) -> Iterator[r.AnyRecord]:
+def _unqueued(records: Sequence[r.AnyRecord], state: State) -> Iterator[r.AnyRecord]:
+    """A message that was still queued at the fork belongs to the original alone."""
+    tasks = iter(state.tasks)
+    for record in records:
+        if isinstance(record, r.TaskStarted):
+            task = next(tasks)
+            yield r.TaskStarted(task.content, task.message_id, at=record.at)
+        elif not isinstance(record, (r.MessageQueued, r.TakenOver)):
+            yield record
+
+
+def _past(records: Iterable[r.AnyRecord], task: int, number: int) -> Iterator[r.AnyRecord]:
     """The records of earlier tasks, and those of `task` that lead up to step `number`.
 
     A turn's calls finish in any order, so this filters as well as cuts.

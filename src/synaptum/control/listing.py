@@ -10,14 +10,13 @@ from datetime import UTC, datetime
 from typing import Any
 
 from synaptum.agent import Agent
-from synaptum.blueprint import blueprint
-from synaptum.engine.job import Blueprint
-from synaptum.engine.opening import agent_changes
+from synaptum.engine.prefix import agent_changes
+from synaptum.engine.spec import AgentSpec
 from synaptum.journal.codec import decode
 from synaptum.journal.records import RunStarted
 from synaptum.journal.run_state import RunState
 from synaptum.journal.tree import root_id
-from synaptum.stores.base import CLOSED, OPEN, STRETCH, Checkpointer, Head
+from synaptum.stores.base import CLOSED, OPEN, YIELD_EVERY, Checkpointer, Head
 from synaptum.values.errors import JournalError, RunNotFound
 from synaptum.values.pending import Pending
 from synaptum.values.steps import Status
@@ -41,7 +40,7 @@ async def runs(store: Checkpointer, *, status: Status | None = None) -> list[Run
     candidates = {*OPEN, Status.FAILED, *(CLOSED if status is None else [status])}
     found = []
     for count, head in enumerate(await _roots(store, candidates), 1):
-        if count % STRETCH == 0:
+        if count % YIELD_EVERY == 0:
             await asyncio.sleep(0)
         now = await _status(store, head)
         if status in (None, now):
@@ -51,7 +50,7 @@ async def runs(store: Checkpointer, *, status: Status | None = None) -> list[Run
 
 
 async def pending(store: Checkpointer) -> list[Pending]:
-    """Every approval and unknown effect that waits for a person, oldest first."""
+    """Every approval, wait and unknown effect that has no answer yet, oldest first."""
     found: list[Pending] = []
     for head in await _roots(store, OPEN):
         if run := await _load(store, head):
@@ -60,19 +59,20 @@ async def pending(store: Checkpointer) -> list[Pending]:
 
 
 async def unresumable(agent: Agent[Any], store: Checkpointer) -> dict[str, list[str]]:
-    """The agent's unfinished runs that would need `accept_changes`, and what changed for each.
+    """The agent's runs that would need `accept_changes` to go on, and what changed for each.
 
-    Call it before a deploy. An agent that names no model is not checked for a change of model.
+    That includes conversations at rest, which a follow-up may continue. Call it before a deploy.
+    An agent that names no model is not checked for a change of model.
     """
-    wanted, found = blueprint(agent), {}
-    for head in await _roots(store, (*OPEN, Status.FAILED)):
+    wanted, found = agent._as_spec(), {}
+    for head in await _roots(store, (*OPEN, Status.FAILED, *CLOSED)):
         run = await _load(store, head) if _agent(head) == agent.name else None
-        if run and run.status not in CLOSED and (changes := _changes(run, wanted)):
+        if run and (changes := _changes(run, wanted)):
             found[run.run_id] = changes
     return found
 
 
-def _changes(run: RunState, agent: Blueprint) -> list[str]:
+def _changes(run: RunState, agent: AgentSpec) -> list[str]:
     changes = agent_changes(run._state, agent)
     for call in run._state.calls:
         child, make = run.children.get(call.id), agent.delegates.get(call.call.name)

@@ -6,8 +6,9 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 from synaptum.control.export_format import read_export, write_export
+from synaptum.engine.cache import StateCache
+from synaptum.engine.decide import stored_status
 from synaptum.engine.owner import Owner
-from synaptum.journal import views
 from synaptum.journal.codec import Entry, seal, unseal
 from synaptum.journal.fold import fold
 from synaptum.journal.tree import root_id
@@ -31,6 +32,7 @@ async def import_run(store: Checkpointer, data: bytes | str, *, run_id: str | No
     It is the same run, with the same idempotency keys and approvals, so resume only one copy.
     """
     own_id, tree = read_export(data)
+    _require_one_family(own_id, tree)
     run_id = own_id if run_id is None else run_id
     await create_tree(store, run_id, tree)
     return run_id
@@ -50,6 +52,8 @@ async def delete(store: Checkpointer, run_id: str) -> None:
         await owner.release()
     for child in children:
         await store.remove(await store.claim(child))
+    for each in (run_id, *children):
+        StateCache.of(store).take(each)
 
 
 async def read_tree(store: Checkpointer, run_id: str, path: str = "") -> Tree:
@@ -82,6 +86,24 @@ async def create_tree(store: Checkpointer, run_id: str, tree: Tree) -> None:
         await store.release(root)
 
 
+def _require_one_family(run_id: str, tree: Tree) -> None:
+    """A sub-agent that is not where its parent looks for it would be started again."""
+    states = {
+        path: fold(run_id + path, unseal(run_id + path, e, len(e))) for path, e in tree.items()
+    }
+    for path in filter(None, states):
+        above, _, step_id = path.rpartition("/")
+        parent = states.get(above)
+        call = parent.find_call(step_id) if parent else None
+        # A fork shares its finished sub-agents with the run that it came from.
+        if not (parent and call and (call.result or states[path].nonce == parent.key(step_id))):
+            raise JournalError(
+                f"The export of run {run_id!r} is damaged: {run_id + path!r} is not the run that "
+                "its parent started in that step. Importing it could repeat an effect. Export it "
+                "again."
+            )
+
+
 async def _replace(store: Checkpointer, run_id: str, batch: Batch) -> None:
     claim = await store.claim(run_id)
     try:
@@ -98,7 +120,8 @@ def _batch(run_id: str, entries: Sequence[Entry]) -> Batch:
     if not state.tasks:
         raise JournalError(f"Run {run_id!r} has no task, so it is not a whole run.")
     # Listings read a run that is stored as waiting in full, which is right for any open one.
-    return Batch(0, entries, views.status(state, False, ()) if state.task.end else Status.WAITING)
+    status, due = stored_status(state)
+    return Batch(0, entries, Status.WAITING if status is Status.FAILED else status).due_at(due)
 
 
 async def _has_parent(store: Checkpointer, run_id: str) -> bool:

@@ -1,1 +1,1 @@
-"""The loop: `decide` picks an action, a performer does and journals it, the fold applies it."""
+"""The loop: `decide` picks an action, the driver has it done and journaled, the fold applies it."""

@@ -1,23 +1,18 @@
-"""Running sub-agents. Each is a run of its own, driven by the same loop inside its parent's step.
-
-Children that run side by side are each asked for one event at a time, and a step starts only
-when its `ATTEMPTED` has been consumed. So none starts new work while the parent is parked.
-"""
+"""Running sub-agents. Each is a run of its own, driven by the same loop inside its parent's
+step."""
 
 from __future__ import annotations
 
-import asyncio
-import time
 from collections.abc import AsyncGenerator
-from contextlib import AsyncExitStack, suppress
-from dataclasses import dataclass
 
 import msgspec
 
-from synaptum.engine.closing import close, closing
-from synaptum.engine.job import Blueprint, Event, Job, Order
-from synaptum.engine.outcomes import failed, finished
-from synaptum.engine.waiting import new_requests
+from synaptum.engine.active import ActiveRun
+from synaptum.engine.cleanup import closing
+from synaptum.engine.decide import Parked
+from synaptum.engine.in_flight import Event
+from synaptum.engine.results import failed, finished
+from synaptum.engine.spec import AgentSpec, RunRequest
 from synaptum.journal import views
 from synaptum.journal.codec import encode
 from synaptum.journal.records import CancelRequested, ToolStarted, inbox_key
@@ -30,123 +25,65 @@ from synaptum.values.errors import (
     RunCancelled,
     RunNotFound,
     Suspended,
-    UncertainEffect,
+    ToolError,
 )
 from synaptum.values.messages import Text
-from synaptum.values.steps import FinalStep, Phase, Status, ToolStep
-
-_LEAVING = "the consumer left the loop"
+from synaptum.values.steps import FinalStep, Phase
 
 
-@dataclass(eq=False)
-class _Child:
-    call: Call
-    run_id: str
-    events: AsyncGenerator[Event]
-    last: Event | None = None
-
-
-async def delegate(job: Job, calls: list[Call]) -> AsyncGenerator[Event]:
-    if job.state.task.cancel:
-        calls = await _pass_on_cancellation(job, calls)
+async def delegate(run: ActiveRun, calls: list[Call]) -> AsyncGenerator[Event]:
+    if run.state.task.cancel or calls[0].number in run.local.dropped:
+        calls = [call for call in calls if await _pass_on_cancellation(run, call)]
     else:
-        for call in calls:
-            yield views.call_step(job.state.run_id, call, Phase.ATTEMPTED)
+        if not run.is_quiet:
+            for call in calls:
+                yield views.call_step(run.state.run_id, call, Phase.ATTEMPTED)
         intents = [ToolStarted(call.number, True) for call in calls if not call.in_flight]
-        if not await job.owner.intend(*intents):
+        if not await run.owner.intend(*intents):
             return
-    stops: list[Exception] = []
-    async with closing(_side_by_side(job, [_child(job, call) for call in calls], stops)) as events:
-        async for event in events:
-            yield event
-    for error in stops:
-        if not isinstance(error, Suspended):
-            raise error
-    if stops:
-        for event in new_requests(job):
-            yield event
-        await _suspend(job, stops)
+    for call in calls:
+        run.in_flight.start(call.number, _run_child(run, call))
 
 
-def _child(job: Job, call: Call) -> _Child:
-    run_id = child_id(job.state.run_id, call.id)
-    brief = job.cleared.pop(call.number, {}).get("brief")
-    content = None if brief is None else (Text(brief),)
-    order = Order(run_id=run_id, content=content, nonce=job.state.key(call.id))
-    # Winding a child up takes no agent, so a deploy cannot leave one that is impossible to cancel.
-    make = job.agent.delegates.get(call.call.name)
-    agent = make() if make else Blueprint(name=call.call.name)
-    return _Child(call, run_id, job.shared.drive(agent, order, job.shared, job))
-
-
-async def _side_by_side(
-    job: Job, children: list[_Child], stops: list[Exception]
-) -> AsyncGenerator[Event]:
-    """Merge the children's events. One that stops does not stop its siblings."""
-    asking = {asyncio.ensure_future(_next(child)): child for child in children}
-    gently = False
-    try:
-        while asking:
-            await asyncio.wait(asking, return_when=asyncio.FIRST_COMPLETED)
-            task = next(task for task in asking if task.done())
-            child, event = asking.pop(task), task.result()
-            if isinstance(event, (FinalStep, Exception)):
-                await _end(job, child, event, stops)
-                continue
-            if child.last is None:
-                await _catch_up_on_cancellation(job, child)
-            child.last = event
-            yield event
-            asking[asyncio.ensure_future(_next(child))] = child
-    except BaseException as error:
-        gently = not isinstance(error, asyncio.CancelledError) or _LEAVING in error.args
-        raise
-    finally:
-        await _leave(children, asking, gently)
-
-
-async def _next(child: _Child) -> Event | Exception:
-    try:
-        return await anext(child.events)
-    except Exception as error:
-        return error
-
-
-async def _leave(
-    children: list[_Child], asking: dict[asyncio.Task[Event | Exception], _Child], gently: bool
-) -> None:
-    """Leaving the loop must not make an effect unknown, so a tool in flight may finish."""
-    for task, child in asking.items():
-        in_tool = isinstance(child.last, ToolStep) and child.last.phase is Phase.ATTEMPTED
-        if not (gently and in_tool and child.last and child.last.run_id == child.run_id):
-            task.cancel(_LEAVING if gently else None)
-    # A child that fails to close must not leave its siblings' runs claimed.
-    async with AsyncExitStack() as stack:
-        for child in children:
-            stack.push_async_callback(close, child.events)
-        await asyncio.gather(*asking, return_exceptions=True)
-
-
-async def _end(
-    job: Job, child: _Child, outcome: FinalStep[object] | Exception, stops: list[Exception]
-) -> None:
-    is_its_own = isinstance(outcome, (BadAnswer, ContextOverflow, RunCancelled)) or (
-        isinstance(outcome, LimitExceeded) and outcome.run_id == child.run_id
+async def _run_child(run: ActiveRun, call: Call) -> None:
+    """One that stops, for a question or an error, does not stop its siblings."""
+    run_id, allowed = child_id(run.state.run_id, call.id), run.local.allowed.pop(call.number, None)
+    request = RunRequest(
+        run_id=run_id,
+        content=(Text(allowed.values["brief"]),) if allowed else None,
+        tags=run.state.tags,
+        nonce=run.state.key(call.id),
     )
-    if isinstance(outcome, Exception) and not is_its_own:
-        stops.append(outcome)
-        return
-    if isinstance(outcome, FinalStep):
-        task = job.shared.states[child.run_id].task
-        record, usage = finished(job, child.call, (Text(views.answer(task) or ""),)), task.usage
+    # Winding a child up takes no agent, so a deploy cannot leave one that is impossible to cancel.
+    make = run.child(call)
+    agent = make() if make else AgentSpec(name=call.call.name)
+    try:
+        async with closing(run.tree.drive(agent, request, run.tree, run)) as events:
+            async for event in events:
+                if not isinstance(event, FinalStep):
+                    await run.in_flight.hand_over(event)
+    except Suspended as waiting:
+        run.local.parked[call.number] = Parked(waiting.pending)
+    except (BadAnswer, ContextOverflow, RunCancelled, LimitExceeded, ToolError) as error:
+        if isinstance(error, LimitExceeded) and error.run_id != run_id:
+            raise
+        await _without_answer(run, call, run_id, error)
     else:
-        # It may have left children of its own halfway, with their usage and their effects.
-        tree = await job.shared.store.load(child.run_id)
-        if unknown := tuple(each for each in tree.pending if each.kind == "effect"):
-            stops.append(UncertainEffect(f"{outcome} An effect under it is unsettled.", unknown))
-            return
-        record, usage = failed(job, child.call, _no_answer(tree._state, outcome)), tree.usage
-    await job.owner.write(msgspec.structs.replace(record, usage=usage))
+        task = run.children[run_id].task
+        record = finished(run, call, (Text(views.answer(task) or ""),))
+        await run.owner.write(msgspec.structs.replace(record, usage=task.usage))
+    finally:
+        run.children.pop(run_id, None)
+
+
+async def _without_answer(run: ActiveRun, call: Call, run_id: str, error: Exception) -> None:
+    # It may have left children of its own halfway, with their usage and their effects.
+    child = await run.tree.store.load(run_id)
+    if unknown := tuple(each for each in child.pending if each.kind == "effect"):
+        run.local.parked[call.number] = Parked(unknown)
+        return
+    record = failed(run, call, _no_answer(child._state, error))
+    await run.owner.write(msgspec.structs.replace(record, usage=child.usage))
 
 
 def _no_answer(state: State, error: Exception) -> str:
@@ -158,40 +95,15 @@ def _no_answer(state: State, error: Exception) -> str:
     return f"{state.agent} gave no answer. {why.split('. ')[0].rstrip('.')}. {done}"
 
 
-async def _suspend(job: Job, stops: list[Exception]) -> None:
-    uncertain = any(isinstance(error, UncertainEffect) for error in stops)
-    if await job.owner.write_unless_news(status=Status.UNCERTAIN if uncertain else Status.WAITING):
-        theirs = [each for error in stops if isinstance(error, Suspended) for each in error.pending]
-        asked = (*theirs, *views.pending(job.state, False, time.time()))
-        message = " ".join(map(str, stops))
-        raise UncertainEffect(message, asked) if uncertain else Suspended(message, asked)
-
-
-async def _catch_up_on_cancellation(job: Job, child: _Child) -> None:
-    """Whoever cancelled the tree just before this child was created could not tell it."""
-    await job.owner.write_unless_news()
-    if job.state.task.cancel:
-        await _tell(job, child.call)
-
-
-async def _pass_on_cancellation(job: Job, calls: list[Call]) -> list[Call]:
-    """Returns the calls whose children exist, and so have to be wound up."""
-    started = []
-    for call in calls:
-        job.cleared.pop(call.number, None)
-        if await _tell(job, call):
-            started.append(call)
-        else:
-            await job.owner.write(failed(job, call, "Not run: the task was cancelled."))
-    return started
-
-
-async def _tell(job: Job, call: Call) -> bool:
-    cancel = job.state.task.cancel
-    assert cancel is not None
-    request = CancelRequested(0, cancel.by, cancel.reason, at=cancel.at)
-    with suppress(RunNotFound):
-        run_id = child_id(job.state.run_id, call.id)
-        await job.owner.store.post(run_id, inbox_key(request), encode(request))
-        return True
-    return False
+async def _pass_on_cancellation(run: ActiveRun, call: Call) -> bool:
+    """Returns whether the child exists, and so has to be wound up."""
+    run.local.allowed.pop(call.number, None)
+    cancel = run.state.task.cancel or CancelRequested(0, "its workflow", at=run.clock.time())
+    request = msgspec.structs.replace(cancel, task=0)
+    try:
+        run_id = child_id(run.state.run_id, call.id)
+        await run.tree.store.post(run_id, inbox_key(request), encode(request))
+    except RunNotFound:
+        await run.owner.write(failed(run, call, "Not run: the task was cancelled."))
+        return False
+    return True

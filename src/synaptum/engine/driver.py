@@ -7,119 +7,152 @@ from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import suppress
 from types import AsyncGeneratorType
 
-from synaptum.engine import delegation, effects, ending, gate, model, waiting
-from synaptum.engine.closing import closing
+from synaptum.engine import admission, delegation, finish, gate, model, suspend, tool_calls
+from synaptum.engine.active import ActiveRun, RunTree, Stopped
+from synaptum.engine.cleanup import closing
 from synaptum.engine.decide import Action, decide
-from synaptum.engine.job import Blueprint, Event, Job, Order, Shared
-from synaptum.engine.observer import Observers
-from synaptum.engine.opening import check_order, find_task, resume_task, start_task
+from synaptum.engine.in_flight import LEAVING, Event
 from synaptum.engine.owner import Owner
-from synaptum.engine.reporting import completed_steps, final_step
-from synaptum.journal.records import TaskFailed
+from synaptum.engine.program import Program
+from synaptum.engine.reporter import Reporter
+from synaptum.engine.spec import AgentSpec, RunRequest
 from synaptum.journal.state import Call, Task
-from synaptum.stores.base import STRETCH
-from synaptum.values.errors import JournalError, RunBusy, RunCancelled, Suspended
-from synaptum.values.steps import FinalStep, Status, Step
-from synaptum.values.text import describe_error
+from synaptum.stores.base import YIELD_EVERY
+from synaptum.values.errors import RunCancelled
+from synaptum.values.steps import FinalStep, Step
 
-Performer = Callable[[Job, list[Call]], AsyncGenerator[Event] | Awaitable[None]]
+Performer = Callable[[ActiveRun, list[Call]], AsyncGenerator[Event] | Awaitable[None]]
 
 _PERFORMERS: dict[Action, Performer] = {
     Action.ASK_MODEL: model.ask_model,
+    Action.READ_STEERING: model.read_steering,
+    Action.CONCLUDE: finish.conclude,
     Action.GATE: gate.gate,
-    Action.RUN_TOOLS: effects.run_tools,
+    Action.RUN_TOOLS: tool_calls.run_tools,
     Action.DELEGATE: delegation.delegate,
-    Action.WAIT: waiting.wait,
-    Action.RECOVER: waiting.recover,
-    Action.DELIVER: waiting.deliver,
-    Action.CONCLUDE: ending.conclude,
-    Action.CANCEL: ending.cancel,
+    Action.AWAIT: tool_calls.await_calls,
+    Action.RECOVER: suspend.recover,
+    Action.DELIVER: suspend.deliver,
+    Action.EXPIRE: suspend.expire,
+    Action.SUSPEND: suspend.suspend,
+    Action.DROP: finish.drop,
+    Action.CANCEL: finish.cancel,
 }
+# These store what is being held before they call any code of the user's. For the rest, we do.
+_MAY_SHARE_A_COMMIT = (Action.ASK_MODEL, Action.GATE, Action.RUN_TOOLS, Action.CONCLUDE)
 
 
 async def drive(
-    agent: Blueprint, order: Order, shared: Shared, parent: Job | None = None
+    agent: AgentSpec,
+    request: RunRequest,
+    tree: RunTree,
+    parent: ActiveRun | None = None,
+    loaded: Owner | None = None,
 ) -> AsyncGenerator[Event]:
-    """Own a run for as long as it is iterated."""
-    if Owner.is_parked(shared.store, order.run_id):
-        # That loop may only be slow, and must not be stopped for an order that is then refused.
-        await check_order(shared.store, order)
-    owner = await Owner.take(shared.store, order.run_id)
-    observers = Observers.of(order.run_id, agent.name, parent.owner.observers if parent else None)
-    owner.observers = observers
-    try:
-        state = shared.states[order.run_id] = await owner.load()
-        job = Job(
-            agent=agent,
-            owner=owner,
-            state=state,
-            shared=shared,
-            parent=parent,
-            gateway=shared.gateway,
-        )
-        task = await _open(job, order)
-        if observers and task.end is None:
-            job.gateway = observers.wrap(job.gateway)
-        owner.work = _work(job, task)
-        async for event in owner.work:
-            if observers and isinstance(event, Step) and event.run_id == order.run_id:
-                observers.tell("step", event)
-                if isinstance(event, FinalStep):  # The consumer may never ask for more.
-                    observers.end(None)
-            owner.park()
-            yield event
-            owner.unpark()
-    except BaseException as error:
-        await owner.leave(error)
-        raise
-    await owner.leave(None)
+    """Own a run for as long as it is iterated. A runner may have `loaded` it already."""
+    task = None
+    while task is None:  # A task that was cancelled while nobody ran it is wound up first.
+        owner, run = loaded or await admission.claim(tree.store, request), None
+        try:
+            if loaded is None:
+                owner.on_write = tree.listener.recorded if tree.listener else None
+                await owner.load(agent.name, parent.owner if parent else None)
+            run, loaded, owner.consumer = ActiveRun(agent, owner, tree, parent), None, tree.consumer
+            task = await admission.open_task(run, request)
+            if task is None:
+                with suppress(RunCancelled):
+                    async for _ in _work(run, run.state.task):
+                        pass
+            else:
+                owner.work = _work(run, task)
+                async for event in owner.work:
+                    if owner.observers:
+                        _tell_observers(owner, event)
+                    owner.pause()
+                    yield event
+                    owner.go_on()
+        except BaseException as error:
+            await owner.leave(error)
+            raise
+        finally:
+            if run is not None:
+                run.close()
+        await owner.leave(None)
 
 
-async def _open(job: Job, order: Order) -> Task:
-    if task := find_task(job.state, order):
-        await resume_task(job, task)
-        return task
-    if job.state.tasks and job.state.task.cancel and order.content is not None:
-        # A task that was cancelled while nobody ran it has yet to be wound up.
-        job.following_up = True
-        with suppress(RunCancelled):
-            async for _ in _work(job, job.state.task):
-                pass
-        job.following_up = False
-    return await start_task(job, order)
+def _tell_observers(owner: Owner, event: Event) -> None:
+    if isinstance(event, Step) and event.run_id == owner.claim.run_id:
+        owner.observers.tell("step", event)
+        if isinstance(event, FinalStep):  # The consumer may never ask for more.
+            owner.observers.end(None)
 
 
-async def _work(job: Job, task: Task) -> AsyncGenerator[Event]:
-    completed, reported = completed_steps(job, task), 0
+async def _work(run: ActiveRun, task: Task) -> AsyncGenerator[Event]:
+    owner, local, reporter, actions = run.owner, run.local, Reporter(run, task), 0
+    if task.end is None:
+        _prepare(run)
     try:
         while True:
-            while (step := next(completed)) is not None:
-                yield step
-                reported += 1
-                if reported % STRETCH == 0:  # A replay waits for nothing, and would hold the loop.
-                    await asyncio.sleep(0)
+            if not run.is_quiet and (run.program or not local.running):
+                for step in reporter.completed():
+                    yield step
+                    actions += 1
+                    if actions % YIELD_EVERY == 0:  # A replay awaits nothing, and holds the loop.
+                        await asyncio.sleep(0)
             if task.end is not None:
                 break
-            action, calls = decide(job.state, job.cleared, job.agent.overlapping)
-            work = _PERFORMERS[action](job, calls)
+            if run.program is not None:
+                await run.program.catch_up()
+                if not run.is_quiet and reporter.has_more:
+                    continue
+            action, calls = await _next_action(run)
+            if action is Action.SUSPEND and not run.is_quiet:
+                for step in reporter.open_questions():
+                    yield step
+            work = _PERFORMERS[action](run, calls)
             if isinstance(work, AsyncGeneratorType):
                 async with closing(work):
                     async for event in work:
                         yield event
             else:
                 await work  # type: ignore[misc]
-    except Exception as error:
-        await _record_failure(job, error)
+    except BaseException as error:
+        await _stop(run, error)
+        if isinstance(error, Exception):
+            await finish.record_failure(owner, error)
         raise
-    yield final_step(job, task)
+    await _stop(run, None)
+    yield reporter.final()
 
 
-async def _record_failure(job: Job, error: Exception) -> None:
-    if isinstance(error, (Suspended, RunBusy, JournalError)):
-        return
-    text = describe_error(error)
-    records = [] if job.state.task.failure == text else [TaskFailed(text)]
-    # `pending` does not look into runs that the store lists as failed.
-    asks = any(call.in_flight or call.awaits_approval for call in job.state.calls)
-    with suppress(JournalError, RunBusy):  # The error that stopped the run matters more.
-        await job.owner.write(*records, status=Status.WAITING if asks else Status.FAILED)
+def _prepare(run: ActiveRun) -> None:
+    if run.owner.observers:
+        run.gateway = run.owner.observers.wrap(run.gateway)
+    # A cancelled workflow is wound up without its code, so that no deploy can prevent that.
+    if run.agent.code is not None and not run.state.task.cancel:
+        default = getattr(run.tree.gateway, "model", None)
+        wake, deps = run.in_flight.wake, run.tree.deps
+        run.program = Program(run.agent, run.owner, run.local, wake, deps, default)
+
+
+async def _next_action(run: ActiveRun) -> tuple[Action, list[Call]]:
+    action, calls = decide(run.state, run.local, run.agent.overlapping, run.clock.time())
+    if run.tree.is_stopping:
+        if not run.local.running:
+            raise Stopped
+        action = Action.AWAIT
+    if run.owner.unsaved and action not in _MAY_SHARE_A_COMMIT:
+        await run.owner.write()
+    return action, calls
+
+
+async def _stop(run: ActiveRun, error: BaseException | None) -> None:
+    """Only cancelling the run's own task cuts a tool short, which makes its effect unknown."""
+    try:
+        if run.local.running:
+            is_cancelled = isinstance(error, asyncio.CancelledError) and LEAVING not in error.args
+            await run.in_flight.close(gently=not is_cancelled)
+    finally:
+        if run.program is not None:
+            await run.program.close()
+        run.close()

@@ -6,14 +6,12 @@ import copy
 import dataclasses
 import difflib
 import hashlib
-import inspect
-import time
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
-from synaptum.engine.job import Job
-from synaptum.engine.outcomes import failed
+from synaptum.engine.active import ActiveRun
+from synaptum.engine.results import failed
 from synaptum.journal.records import (
     ApprovalDecided,
     ApprovalRequested,
@@ -22,53 +20,81 @@ from synaptum.journal.records import (
     ToolLost,
 )
 from synaptum.journal.state import Call
-from synaptum.journal.views import PROCESS_STOPPED
+from synaptum.journal.views import PROCESS_STOPPED, editable
+from synaptum.tools.arguments import bind, fixed_defaults
+from synaptum.tools.calling import call_hook
 from synaptum.tools.defaults import defaults_of
 from synaptum.tools.tool import AnyTool
 from synaptum.values.errors import ConfigurationError, LimitExceeded, ToolError
 from synaptum.values.text import preview
-from synaptum.values.verdicts import Ask, Deny, Proposal, Stop
+from synaptum.values.verdicts import Ask, Deny, Proposal, Risk, Stop
 
 _MOST_NAMES = 30
 
 
-async def gate(job: Job, calls: list[Call]) -> None:
+class Allowed(NamedTuple):
+    """A call that may run. `defaults` are to be journaled with its first attempt."""
+
+    tool: AnyTool
+    values: dict[str, Any]
+    defaults: dict[str, Any] | None
+
+
+async def gate(run: ActiveRun, calls: list[Call]) -> None:
+    if run.owner.unsaved and run.program is None and _runs_user_code(run, calls):
+        await run.owner.write()
     records: list[Record] = []
     for call in calls:
-        try:
-            tool, values = _validate(job, call)
-        except ToolError as refusal:
-            if call.is_under_way:
-                raise ConfigurationError(
-                    f"Step {call.id} of run {job.state.run_id!r} has handed work to "
-                    f"{call.call.name}, which this agent can no longer rejoin. Put that delegate "
-                    "back, or cancel the run."
-                ) from None
-            records.append(_refused(job, call, str(refusal)))
-            continue
-        if call.in_flight and not (call.is_under_way or tool.idempotent):
-            # It was started as idempotent, and its author has since taken that back.
-            records.append(ToolLost(call.number, PROCESS_STOPPED))
-            continue
-        exempt = not job.rules or call.is_under_way or tool.name in job.agent.built_in
-        verdict = None if exempt else await _verdict(job, call, tool, values)
-        if isinstance(verdict, Deny):
-            records.append(_refused(job, call, f"Not run: denied by policy. {verdict.reason}"))
-        elif isinstance(verdict, Ask) and call.decision is None:
-            records.append(_request(call, tool, verdict))
+        outcome = await _judge(run, call)
+        if isinstance(outcome, Allowed):
+            run.local.allowed[call.number] = outcome
         else:
-            job.cleared[call.number] = values
+            records.append(outcome)
+    run.local.gated = len(run.state.steps)
     if records:
-        await job.owner.write(*records)
+        await run.owner.write(*records)
 
 
-def _refused(job: Job, call: Call, text: str) -> ToolFinished:
+def _runs_user_code(run: ActiveRun, calls: list[Call]) -> bool:
+    tools = map(run.tool, calls)
+    return bool(run.rules) or any(tool and not tool._parameters.is_plain for tool in tools)
+
+
+async def _judge(run: ActiveRun, call: Call) -> Allowed | Record:
+    try:
+        tool, values = _validate(run, call)
+    except ToolError as refusal:
+        if call.is_under_way:
+            raise ConfigurationError(
+                f"Step {call.id} of run {run.state.run_id!r} has handed work to "
+                f"{call.call.name}, which this agent can no longer rejoin. Put that delegate "
+                "back, or cancel the run."
+            ) from None
+        return _refused(run, call, str(refusal))
+    if call.in_flight and not (call.is_under_way or tool.idempotent):
+        # It was started as idempotent, and its author has since taken that back.
+        return ToolLost(call.number, PROCESS_STOPPED)
+    # Before any rule or tool can change the values, and only where a repeat could matter.
+    is_harmless = tool.idempotent and tool.risk is Risk.READ and not run.rules
+    has_none = tool._parameters.is_plain and not tool._parameters.defaults
+    is_fixed = call.defaults is not None or is_harmless or has_none
+    defaults = None if is_fixed else fixed_defaults(tool, call.call.arguments, values)
+    exempt = not run.rules or call.is_under_way or tool.built_in
+    verdict = None if exempt else await _verdict(run, call, tool, values)
+    if isinstance(verdict, Deny):
+        return _refused(run, call, f"Not run: denied by policy. {verdict.reason}")
+    if isinstance(verdict, Ask) and call.decision is None:
+        return _request(run, call, tool, verdict, defaults or call.defaults or {})
+    return Allowed(tool, values, defaults)
+
+
+def _refused(run: ActiveRun, call: Call, text: str) -> ToolFinished:
     if call.in_flight:
         text += "\nAn earlier attempt at this call was interrupted, and may have had its effect."
-    return failed(job, call, text)
+    return failed(run, call, text)
 
 
-def _validate(job: Job, call: Call) -> tuple[AnyTool, dict[str, Any]]:
+def _validate(run: ActiveRun, call: Call) -> tuple[AnyTool, dict[str, Any]]:
     """The tool and its arguments' values. Raises `ToolError` with what the model is to be told."""
     wanted = call.call
     if call.decision and not call.decision.approved:
@@ -78,10 +104,10 @@ def _validate(job: Job, call: Call) -> tuple[AnyTool, dict[str, Any]]:
             "Not run: the call was cut off before its arguments were complete. Make it again, "
             "with shorter arguments if you can."
         )
-    tool = job.agent.tools.get(wanted.name)
-    if tool is None or (call.kind == "child") != (wanted.name in job.agent.delegates):
-        raise ToolError(_no_such_tool(wanted.name, list(job.agent.tools)))
-    if call.kind == "child" and not call.is_under_way and _is_too_deep(job):
+    tool = run.tool(call)
+    if tool is None or (call.kind == "child") != (run.child(call) is not None):
+        raise ToolError(_no_such_tool(wanted.name, list(run.agent.tools)))
+    if call.kind == "child" and not call.is_under_way and _is_too_deep(run):
         raise ToolError("Not run: sub-agents may not be nested any deeper. Do the work yourself.")
     if wanted.malformed is not None:
         raise ToolError(
@@ -89,19 +115,19 @@ def _validate(job: Job, call: Call) -> tuple[AnyTool, dict[str, Any]]:
         )
     if call.is_delegation and not str(wanted.arguments.get("brief")).strip():
         raise ToolError("Not run: the brief is empty. Say what is to be done.")
-    if call.request and call.request.digest != _digest(call, _defaults(call, tool)):
+    if call.request and not call.proposed and call.request.digest != _digest(call, tool):
         raise ToolError(
             f"Not run: the defaults of {tool.name} changed after this call was put to a person, "
             "so their approval does not cover it. Make the call again."
         )
     try:
-        return tool, tool._parameters.bind(wanted.arguments)
+        return tool, bind(tool, wanted.arguments, call.defaults)
     except ToolError as error:
         raise ToolError(f"Not run: invalid arguments: {error}. Correct them and retry.") from None
 
 
-def _is_too_deep(job: Job) -> bool:
-    return any(depth >= each.agent.limits.max_depth for depth, each in enumerate(job.lineage()))
+def _is_too_deep(run: ActiveRun) -> bool:
+    return any(depth >= each.agent.limits.max_depth for depth, each in enumerate(run.lineage()))
 
 
 def _refusal(decision: ApprovalDecided) -> str:
@@ -118,24 +144,23 @@ def _no_such_tool(name: str, names: list[str]) -> str:
 
 
 async def _verdict(
-    job: Job, call: Call, tool: AnyTool, values: dict[str, Any]
+    run: ActiveRun, call: Call, tool: AnyTool, values: dict[str, Any]
 ) -> Deny | Ask | None:
     """Every rule is asked, the ancestors' first, and the strictest answer stands."""
     proposal = Proposal(
-        run_id=job.state.run_id,
+        run_id=run.state.run_id,
         step_id=call.id,
-        agent=job.agent.name,
+        agent=run.agent.name,
         tool=tool.name,
         risk=tool.risk,
         arguments=values,
-        deps=job.shared.deps,
+        deps=run.tree.deps,
     )
     verdicts: list[Deny | Ask] = []
-    for holder, rule in job.rules:
+    for run_id, rule in run.rules:
         # A rule that edits its arguments must change neither what runs nor what the next one sees.
         own = {name: _copied(value) for name, value in values.items()}
-        answer, run_id = rule(dataclasses.replace(proposal, arguments=own)), holder.state.run_id
-        verdict = await answer if inspect.isawaitable(answer) else answer
+        verdict = await call_hook(rule, dataclasses.replace(proposal, arguments=own))
         if isinstance(verdict, Stop):
             why = f"A policy ended run {run_id!r} before {tool.name} ran: {verdict.reason}"
             raise LimitExceeded(why, run_id)
@@ -166,16 +191,17 @@ def _strictest(verdicts: list[Deny | Ask]) -> Deny | Ask | None:
     return Ask("; ".join(reasons), min(expiries, default=None)) if asks else None
 
 
-def _request(call: Call, tool: AnyTool, ask: Ask) -> ApprovalRequested:
-    defaults = _defaults(call, tool)
-    expiry = None if ask.expires_in is None else time.time() + ask.expires_in.total_seconds()
-    return ApprovalRequested(call.number, _digest(call, defaults), ask.reason, defaults, expiry)
+def _request(
+    run: ActiveRun, call: Call, tool: AnyTool, ask: Ask, defaults: dict[str, Any]
+) -> ApprovalRequested:
+    expiry = None if ask.expires_in is None else run.clock.time() + ask.expires_in.total_seconds()
+    # Whoever edits the arguments has only the journal to check them against.
+    parameters = None if editable(run.state, call) == tool.parameters else tool.parameters
+    digest = _digest(call, tool)
+    return ApprovalRequested(call.number, digest, ask.reason, defaults, expiry, parameters)
 
 
-def _defaults(call: Call, tool: AnyTool) -> dict[str, Any]:
-    return defaults_of(call.call.arguments, tool.parameters)
-
-
-def _digest(call: Call, defaults: dict[str, Any]) -> str:
+def _digest(call: Call, tool: AnyTool) -> str:
+    defaults = defaults_of(call.call.arguments, tool.parameters)
     subject = (call.number, call.call.name, call.call.arguments | defaults)
     return hashlib.sha256(msgspec.json.encode(subject, order="sorted")).hexdigest()[:32]

@@ -3,113 +3,220 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import suppress
 
 import msgspec
 
-from synaptum.engine.closing import closing
-from synaptum.engine.fitting import after_overflow, fit
-from synaptum.engine.job import Event, Job
-from synaptum.engine.limits import check_limits
-from synaptum.engine.opening import prefix_for, prefix_record
-from synaptum.engine.replies import answered
-from synaptum.engine.retrying import wait_to_retry
+from synaptum.context.size import prefix_chars
+from synaptum.engine.active import ActiveRun
+from synaptum.engine.budgets import RESERVED_REPLY, Amount, Spending
+from synaptum.engine.cleanup import closing
+from synaptum.engine.decide import after_model_failure, backoff
+from synaptum.engine.in_flight import Event
+from synaptum.engine.interrupts import Interrupted, Interruptible
+from synaptum.engine.prefix import prefix_for, prefix_record
+from synaptum.engine.replies import answered, cut_short
+from synaptum.engine.window import after_overflow, fit
 from synaptum.journal import views
-from synaptum.journal.records import ModelFailed, ModelStarted, Record
-from synaptum.journal.state import Call, Turn
-from synaptum.values.deltas import Delta, Discard
-from synaptum.values.errors import ConfigurationError, ContextOverflow, ProviderError
+from synaptum.journal.records import ModelFailed, ModelStarted, SteeringRead
+from synaptum.journal.state import Attempt, Call, Turn
+from synaptum.values.deltas import Delta, Discard, TextDelta
+from synaptum.values.errors import (
+    BadAnswer,
+    ConfigurationError,
+    ContextOverflow,
+    LimitExceeded,
+    ProviderError,
+)
 from synaptum.values.requests import ModelContext, Request, Response
 from synaptum.values.text import describe_error
+from synaptum.values.usage import Usage
 
 _log = logging.getLogger("synaptum")
 
 
-async def ask_model(job: Job, _: list[Call]) -> AsyncGenerator[Event]:
+async def read_steering(run: ActiveRun, _: list[Call]) -> None:
+    await run.owner.write(SteeringRead())
+
+
+async def ask_model(run: ActiveRun, _: list[Call]) -> AsyncGenerator[Event]:
     """One attempt. If it fails and may be retried, `decide` comes back here."""
-    state, fallback = job.state, job.fallback
-    await check_limits(job)
-    prefix = await _prefix(job)
-    summary = await fit(job, prefix)
+    state, owner = run.state, run.owner
+    _check_limits(run)
+    if owner.unsaved and (run.agent.instructions or (run.budgets and run.parent)):
+        await owner.write()
+    prefix = run.prefix or await _prefix(run)
+    summary = await fit(run, prefix)
+    fallback = _fallback(run) if state.task.on_fallback else None
     started = ModelStarted(state.number_for(summary), fallback, summary)
-    planned = Turn(started.step, summary)
-    yield views.model_step(state.run_id, planned, state.attempt(prefix, started))
-    change = prefix_record(state, prefix)
-    if not await job.owner.intend(*([change, started] if change else [started])):
-        return
-    turn, job.has_asked = state.task.turn or planned, True
-    request, ctx = turn.attempts[-1].request(), _context(job, turn)
-    streamed, response = False, None
+    shares: list[tuple[Spending, Amount]] = []
+    billed, failure = len(state.bills), None
     try:
-        if job.shared.streaming and summary is None:
-            async with closing(_stream(job, request, ctx)) as stream:
-                async for item in stream:
-                    if isinstance(item, Delta):
-                        streamed = True
-                        yield msgspec.structs.replace(item, run_id=ctx.run_id, step_id=ctx.step_id)
-                    else:
-                        response = item
+        for budget in run.budgets:
+            planned = state.attempt(prefix, started)
+            shares.append(
+                (budget, await budget.reserve(planned.prefix.model, _estimate(run, planned)))
+            )
+        if not run.is_quiet:
+            planned = state.attempt(prefix, started)
+            yield views.model_step(state.run_id, Turn(started.step, summary), planned)
+        records = [change, started] if (change := prefix_record(state, prefix)) else [started]
+        if run.tree.is_stopping or not await owner.intend(*records, unless_steered=True):
+            return
+        turn = state.task.turn
+        assert turn is not None
+        # The run's own copy compares with itself at no cost.
+        run.prefix = None if run.agent.instructions else state.prefix
+        reply = _Reply(run, turn, fallback is not None)
+        if run.tree.streaming and summary is None:
+            async with closing(reply.stream()) as deltas:
+                async for delta in deltas:
+                    yield delta
         else:
-            response = await job.gateway.invoke_model(request, ctx)
-        record = answered(job.agent, turn.number, response)
-    except ConfigurationError:
-        raise  # Nothing was asked of the model, so a script keeps its place.
-    except Exception as error:
-        overflow = isinstance(error, ContextOverflow)
-        shrinking: list[Record] = after_overflow(job) if overflow else []
-        await job.owner.write(ModelFailed(turn.number, describe_error(error), overflow), *shrinking)
-        if streamed:
-            yield Discard(run_id=ctx.run_id, step_id=ctx.step_id)
+            await reply.invoke()
+        failure = await reply.record()
+    finally:
+        for budget, share in shares:
+            budget.release(share, state.bills[billed:])
+    if failure is not None:
+        if reply.has_streamed:
+            yield Discard(run_id=state.run_id, step_id=turn.id)
         yield views.model_step(state.run_id, turn, turn.attempts[-1])
-        if not shrinking and not await wait_to_retry(job, error):
-            raise
-        return
-    _warn_if_truncated(job, turn, record.response)
-    await job.owner.write(record)
-    job.failures, job.fallback = 0, None
+        await _before_the_next_attempt(run, turn, *failure)
 
 
-async def _prefix(job: Job) -> Request:
-    state, agent, turn = job.state, job.agent, job.state.task.turn
+class _Reply:
+    """One call to the gateway, and how it ended."""
+
+    __slots__ = ("_ctx", "_outcome", "_run", "_text", "_turn", "has_streamed")
+
+    def __init__(self, run: ActiveRun, turn: Turn, is_fallback: bool) -> None:
+        self._run, self._turn, self.has_streamed = run, turn, False
+        self._outcome: object = None
+        self._text: list[str] = []
+        self._ctx = ModelContext(
+            run_id=run.state.run_id,
+            step_id=turn.id,
+            agent=run.agent.name,
+            position=run.state.outcomes,
+            overflows=run.state.all_overflows,
+            idempotency_key=run.state.key(turn.id),
+            fallback=is_fallback,
+            summary=turn.summary is not None,
+        )
+
+    async def invoke(self) -> None:
+        request = self._turn.attempts[-1].request()
+        try:
+            with Interruptible(self._run.interrupts):
+                self._outcome = await self._run.gateway.invoke_model(request, self._ctx)
+        except (Exception, Interrupted) as error:
+            self._outcome = error
+
+    async def stream(self) -> AsyncGenerator[Delta]:
+        run, ctx, request = self._run, self._ctx, self._turn.attempts[-1].request()
+        if run.tree.listener is not None:
+            run.tree.listener.delta(Discard(run_id=ctx.run_id, step_id=ctx.step_id))
+        try:
+            async with closing(run.gateway.stream_model(request, ctx)) as stream:
+                while isinstance(item := await self._next(stream), Delta):
+                    if isinstance(item, TextDelta):
+                        self._text.append(item.text)
+                    delta = msgspec.structs.replace(item, run_id=ctx.run_id, step_id=ctx.step_id)
+                    if run.tree.listener is not None:
+                        run.tree.listener.delta(delta)
+                    else:
+                        self.has_streamed = True
+                        yield delta
+                self._outcome = item
+        except (Exception, Interrupted) as error:
+            if not isinstance(self._outcome, Response):  # Failing to close loses no answer.
+                self._outcome = error
+
+    async def _next(self, stream: AsyncIterator[Delta | Response]) -> Delta | Response:
+        with Interruptible(self._run.interrupts):
+            item = await anext(stream, None)
+        if item is None:
+            raise ProviderError("The model's stream ended without a response.", retryable=True)
+        return item
+
+    async def record(self) -> tuple[Exception, ModelFailed, bool] | None:
+        """Journal the outcome. A failure is returned with whether the history is being shrunk."""
+        run, turn, outcome = self._run, self._turn, self._outcome
+        if isinstance(outcome, Interrupted):
+            if outcome.cause == "cancelled":
+                await run.owner.write(cut_short(turn.number, "".join(self._text)))
+            await run.after_interruption(outcome.cause)
+            return None
+        if isinstance(outcome, ConfigurationError):
+            raise outcome  # Nothing was asked of the model, so a script keeps its place.
+        if not isinstance(outcome, Exception):
+            record = answered(run.agent, turn.number, outcome)
+            _warn_if_truncated(run, turn, record.response)
+            await (run.owner.hold if run.is_quiet else run.owner.write)(record)
+            return None
+        overflow = isinstance(outcome, ContextOverflow)
+        shrinking = after_overflow(run) if overflow else []
+        has_fallback = _fallback(run) is not None
+        then = after_model_failure(run.state.task, outcome, run.agent.limits, has_fallback)
+        failed = ModelFailed(
+            turn.number, describe_error(outcome), overflow, None if shrinking else then
+        )
+        await run.owner.write(failed, *shrinking)
+        return outcome, failed, bool(shrinking)
+
+
+async def _before_the_next_attempt(
+    run: ActiveRun, turn: Turn, error: Exception, failed: ModelFailed, is_shrinking: bool
+) -> None:
+    if failed.then is None and not is_shrinking:
+        raise error
+    if failed.then == "retry":
+        asked, key = getattr(error, "retry_after", None), run.state.key(turn.id)
+        with suppress(Interrupted), Interruptible(run.interrupts):
+            await run.clock.sleep(backoff(run.state.task.retries, key, run.agent.limits, asked))
+
+
+def _check_limits(run: ActiveRun) -> None:
+    state, task, limits = run.state, run.state.task, run.agent.limits
+    if task.turns >= limits.max_steps:
+        raise LimitExceeded(
+            f"Run {state.run_id!r} has taken {task.turns} model turns with no answer. To go on, "
+            f"resume it with Limits(max_steps=...) above {limits.max_steps}.",
+            state.run_id,
+        )
+    if task.faults > limits.max_corrections:
+        raise BadAnswer(
+            f"The model's reply was cut off or unusable {task.faults} times in a row. Raise "
+            "Sampling(max_tokens=...), and resume with a higher Limits(max_corrections=...).",
+            task.turn.response if task.turn else None,
+        )
+
+
+async def _prefix(run: ActiveRun) -> Request:
+    state, agent, turn = run.state, run.agent, run.state.task.turn
     if agent.instructions is None:
-        # Once it is journaled, the run's own copy serves, and compares with itself at no cost.
-        if state.prefix is None or not job.has_asked:
-            return prefix_for(state, agent, agent.prefix.system)
-        return state.prefix
-    if turn and turn.response is None and state.task.failure is None and state.prefix:
+        return prefix_for(state, agent, agent.prefix.system)
+    if turn and turn.response is None and not state.task.is_afresh and state.prefix:
         # The same request has the same key, so a provider that honours keys does not bill twice.
         return prefix_for(state, agent, state.prefix.system)
-    return prefix_for(state, agent, await agent.instructions(job.shared.deps))
+    return prefix_for(state, agent, await agent.instructions(run.tree.deps))
 
 
-def _context(job: Job, turn: Turn) -> ModelContext:
-    state = job.state
-    return ModelContext(
-        run_id=state.run_id,
-        step_id=turn.id,
-        agent=job.agent.name,
-        position=state.outcomes,
-        overflows=state.all_overflows,
-        idempotency_key=state.key(turn.id),
-        fallback=job.fallback is not None,
-        summary=turn.summary is not None,
-    )
+def _fallback(run: ActiveRun) -> str | None:
+    name = getattr(run.gateway, "fallback", None)
+    return name if name and isinstance(name, str) else None
 
 
-async def _stream(
-    job: Job, request: Request, ctx: ModelContext
-) -> AsyncGenerator[Delta | Response]:
-    async with closing(job.gateway.stream_model(request, ctx)) as stream:
-        async for item in stream:
-            yield item
-            if isinstance(item, Response):
-                return
-    raise ProviderError("The model's stream ended without a response.", retryable=True)
+def _estimate(run: ActiveRun, attempt: Attempt) -> Usage:
+    read = int((prefix_chars(attempt.prefix) + attempt.chars) / run.state.chars_per_token) + 1
+    return Usage(read, attempt.prefix.sampling.max_tokens or RESERVED_REPLY)
 
 
-def _warn_if_truncated(job: Job, turn: Turn, response: Response) -> None:
+def _warn_if_truncated(run: ActiveRun, turn: Turn, response: Response) -> None:
     """Some servers drop what does not fit, and answer as if all were well."""
-    last, now, count = job.state.last_measured, turn.attempts[-1], response.usage.input
+    last, now, count = run.state.last_measured, turn.attempts[-1], response.usage.input
     if last and count is not None and turn.summary is None and not now.is_edited:
         before, tokens = last
         if count < 0.9 * tokens and now.chars > before.chars and now.prefix == before.prefix:

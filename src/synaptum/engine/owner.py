@@ -1,9 +1,4 @@
-"""Owning a run: the claim, the writes, and the state that they fold to.
-
-`break` does not close an async generator, so a run that its consumer has left still holds its
-claim. While it is parked at a yield it puts down its baton, and a new claim from this process
-may pick that up, close its work and release its claim.
-"""
+"""Owning a run: the claim, the writes, and the state that they fold to."""
 
 from __future__ import annotations
 
@@ -11,54 +6,97 @@ import asyncio
 import logging
 import threading
 import time
+import weakref
 from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 from contextlib import suppress
 from typing import Any, TypeVar
 
 import msgspec
 
-from synaptum.engine.closing import close
-from synaptum.engine.observer import Observers
-from synaptum.journal.codec import decode, encode, seal
+from synaptum.engine.cache import Folded, StateCache, caught_up
+from synaptum.engine.cleanup import close, despite_cancellation
+from synaptum.engine.decide import stored_status
+from synaptum.engine.observer import Observers, is_observed
+from synaptum.journal import records as r
+from synaptum.journal.codec import Entry, decode, encode, seal
 from synaptum.journal.fold import apply
-from synaptum.journal.records import Decision, Record, inbox_key
 from synaptum.journal.state import State
-from synaptum.stores.base import Batch, Checkpointer, Claim, claim_lost, fold_stored
+from synaptum.stores.base import Batch, Checkpointer, Claim, Stored, claim_lost
 from synaptum.values.errors import JournalError, RunBusy
 from synaptum.values.steps import Status
 
 T = TypeVar("T")
+
 _owners: dict[tuple[str, str], Owner] = {}
 _log = logging.getLogger("synaptum")
 
 
+class Consumer:
+    """Whoever iterates or awaits a run.
+
+    `break` does not close an async generator, so a run that its consumer has left still holds its
+    claim. A new claim from this process may then close it. One that is merely slow keeps it.
+
+    Attributes:
+        wants_steps: False once the run is being awaited, and so nobody will see its steps.
+    """
+
+    __slots__ = ("_iterator", "_task", "wants_steps")
+
+    def __init__(self, wants_steps: bool = True) -> None:
+        self.wants_steps = wants_steps
+        self._iterator: Callable[[], object] = lambda: self
+        self._task: asyncio.Task[Any] | None = None
+
+    def reads_through(self, iterator: object) -> None:
+        self._iterator, self._task = weakref.ref(iterator), asyncio.current_task()
+
+    @property
+    def has_left(self) -> bool:
+        """A task that asks for the run again is no longer waiting for its next step."""
+        if self._iterator() is None:
+            return True
+        task = self._task
+        return task is not None and (task is asyncio.current_task() or task.get_loop().is_closed())
+
+
 class Owner:
-    """The one writer of a run.
+    """The one writer of a run. Calls that run side by side may all write through it.
 
     Attributes:
         opened_at: How many records the run had when it was claimed.
         work: What is being done on the run, to be closed before it is released.
+        on_inbox: Called whenever decisions have been taken in from the inbox.
+        on_write: Called with the entries of each write, once they are stored.
     """
 
     def __init__(self, store: Checkpointer, claim: Claim) -> None:
-        self.store, self.claim = store, claim
-        self.state = State(claim.run_id)
-        self.opened_at = claim.length
+        self.store, self.claim, self.opened_at = store, claim, claim.length
+        self.folded = Folded(State(claim.run_id))
         self.observers = Observers()
+        self.consumer: Consumer | None = None
         self.work: AsyncGenerator[Any] | None = None
+        self.on_inbox: Callable[[], object] | None = None
+        self.on_write: Callable[[str, Sequence[Entry]], object] | None = None
+        self.is_held = True
+        self.unsaved: list[Entry] = []
+        self._outcomes: list[r.Record] = []
+        self._writing = asyncio.Lock()
         self._loop = asyncio.get_running_loop()
         self._leaving: asyncio.Event | None = None
-        self._checksum = 0
-        self._held = True
-        self._baton = threading.Lock()
-        self._baton.acquire()
+        self._working = threading.Lock()  # It is free only while the run is paused at a yield.
+        self._working.acquire()
         _owners[store.location, claim.run_id] = self
+
+    @property
+    def state(self) -> State:
+        return self.folded.state
 
     @classmethod
     async def take(cls, store: Checkpointer, run_id: str) -> Owner:
         """Claim a run without reading it. Raises `RunBusy`."""
         other = _owners.get((store.location, run_id))
-        if other is not None and (other._leaving or other._baton.acquire(blocking=False)):
+        if other and (other._leaving or (other.is_abandoned and other._working.acquire(False))):
             await other.leave(GeneratorExit())
         claiming = asyncio.ensure_future(_patiently(store, store.claim, run_id))
         try:
@@ -69,51 +107,89 @@ class Owner:
             raise
 
     @staticmethod
-    def is_parked(store: Checkpointer, run_id: str) -> bool:
-        """Whether taking the run would supersede a loop of this process."""
-        other = _owners.get((store.location, run_id))
-        return other is not None and not other._baton.locked()
+    def here(store: Checkpointer, run_id: str) -> Owner | None:
+        """The run's owner, if that is in this process."""
+        return _owners.get((store.location, run_id))
 
-    async def load(self) -> State:
+    @property
+    def is_abandoned(self) -> bool:
+        return not self._working.locked() and self.consumer is not None and self.consumer.has_left
+
+    async def load(self, agent: str = "", parent: Owner | None = None) -> State:
         """Fold the journal, and take in what was decided while the run had no owner."""
+        store, run_id, stored = self.store, self.claim.run_id, None
+
+        async def read() -> tuple[Folded, Stored]:
+            known = StateCache.of(store).take(run_id)
+            return await caught_up(store, run_id, None if is_observed() else known)
+
         if self.claim.length:
-            run_id = self.claim.run_id
-            stored = await _patiently(self.store, self.store.read, run_id)
-            self.state = await fold_stored(run_id, stored)
-            self._checksum = stored.entries[-1].checksum
+            self.folded, stored = await _patiently(store, read)
+        above = parent.observers if parent else None
+        self.observers = Observers.of(run_id, agent or self.state.agent, above)
+        if stored is not None:
             self.observers.tell("recorded", stored.entries)
-            await self._take_in(stored.inbox)
+            async with self._writing:
+                await self._take_in(stored.inbox)
         return self.state
 
-    async def write(self, *records: Record, status: Status = Status.RUNNING) -> None:
-        """Record what has happened."""
-        await self._append(records, status)
+    async def write(self, *records: r.Record) -> None:
+        """Record what has happened. Writes that queue up meanwhile share the next commit."""
+        self._outcomes += records
+        async with self._writing:
+            if self._outcomes or self.unsaved:
+                await self._append(())
 
-    async def write_unless_news(self, *records: Record, status: Status = Status.RUNNING) -> bool:
-        """Record what is about to happen, or else take in the inbox and return False."""
-        news = await self._append(records, status, guarded=True)
-        await self._take_in(news)
-        return not news
+    async def hold(self, *records: r.Record) -> None:
+        """Apply records now, and store them with the next write.
 
-    async def intend(self, *records: Record, status: Status = Status.RUNNING) -> bool:
+        Until then nothing may show them, no user code may run, and nothing else may be awaited.
+        """
+        if self._writing.locked() or self._outcomes:
+            return await self.write(*records)
+        entries = self._seal(records)
+        self._apply(entries, [decode(entry.body) for entry in entries])
+        self.unsaved += entries
+
+    async def intend(self, *records: r.Record, unless_steered: bool = False) -> bool:
         """Record what is about to happen, unless the task turns out to have been cancelled."""
-        while news := await self._append(records, status, guarded=True):
-            await self._take_in(news)
-            if self.state.task.cancel:
-                return False
+        async with self._writing:
+            while unread := await self._append(records, guarded=True):
+                await self._take_in(unread)
+                if self.state.task.cancel or (unless_steered and self.state.steering):
+                    return False
         return True
 
-    async def decide(self, decision: Decision) -> None:
+    async def read_inbox(self) -> None:
+        async with self._writing:
+            await self._take_in(await self._append((), guarded=True))
+
+    async def decide(
+        self, *decisions: r.ApprovalDecided | r.EffectSettled | r.Answered | r.CancelRequested
+    ) -> None:
         """Decide through the inbox, as anyone else would, so that the first decision wins."""
-        body = encode(msgspec.structs.replace(decision, at=time.time()))
-        await _patiently(self.store, self.store.post, self.claim.run_id, inbox_key(decision), body)
-        await self.write_unless_news()
+        for decision in decisions:
+            body = encode(msgspec.structs.replace(decision, at=self.store.clock.time()))
+            key = r.inbox_key(decision)
+            await _patiently(self.store, self.store.post, self.claim.run_id, key, body)
+        await self.read_inbox()
 
-    def park(self) -> None:
-        self._baton.release()
+    async def rest(self, *ending: r.Record, until: float | None = None) -> bool:
+        """Release the run, with the records that end its task if it has ended.
 
-    def unpark(self) -> None:
-        if not self._baton.acquire(False):
+        If something has come to the inbox, take that in instead, and return False.
+        """
+        async with self._writing:
+            status, due = stored_status(self.state, ending[0] if ending else None, until)
+            unread = await self._append(ending, status, due, guarded=True)
+            await self._take_in(unread)
+        return not unread
+
+    def pause(self) -> None:
+        self._working.release()
+
+    def go_on(self) -> None:
+        if not self._working.acquire(False):
             raise claim_lost(self.claim.run_id)
 
     async def leave(self, why: BaseException | None) -> None:
@@ -127,8 +203,11 @@ class Owner:
         try:
             if at_home and self.work is not None and getattr(self.work, "ag_frame", None):
                 await close(self.work)
+            if at_home and self.is_held and (self._outcomes or self.unsaved):
+                with suppress(JournalError, RunBusy):
+                    await despite_cancellation(self.write())
         finally:
-            self.work = None
+            self.work = self.on_inbox = None
             self.observers.end(why)
             try:
                 await self.release()
@@ -136,7 +215,7 @@ class Owner:
                 self._leaving.set()
 
     async def release(self) -> None:
-        if self._held:
+        if self.is_held:
             try:
                 await self.store.release(self.claim)
             except (JournalError, OSError) as error:
@@ -146,41 +225,80 @@ class Owner:
                 self._let_go()
 
     def _let_go(self) -> None:
-        self._held = False
+        self.is_held = False
         key = (self.store.location, self.claim.run_id)
         if _owners.get(key) is self:
             del _owners[key]
+            if not self.unsaved:
+                StateCache.of(self.store).put(self.folded)
 
     async def _take_in(self, inbox: Sequence[bytes]) -> None:
         if inbox:
-            await self._append([decode(body) for body in inbox], Status.RUNNING, takes=len(inbox))
+            await self._append([decode(body) for body in inbox], takes=len(inbox))
+            if self.on_inbox is not None:
+                self.on_inbox()
 
-    async def _append(
-        self, records: Sequence[Record], status: Status, takes: int = 0, guarded: bool = False
-    ) -> Sequence[bytes]:
-        state, now = self.state, int(time.time() * 1000) / 1000
+    def _seal(self, records: Sequence[r.Record]) -> list[Entry]:
+        state, now = self.folded.state, int(self.store.clock.time() * 1000) / 1000
+        if records and state.format < r.FORMAT:
+            records = [r.FormatRaised(r.FORMAT), *records]
         for record in records:  # They were made for this write, so nobody sees the change.
             if not record.at:
                 msgspec.structs.force_setattr(record, "at", now)
-        entries = seal(records, state.length, self._checksum)
+        return seal(records, state.length, self.folded.checksum)
+
+    def _apply(self, entries: list[Entry], records: Sequence[r.Record]) -> None:
+        for record in records:
+            apply(self.folded.state, record)
+        self.folded.note(entries)
+
+    async def _append(
+        self,
+        records: Sequence[r.Record],
+        status: Status = Status.RUNNING,
+        due: float | None = None,
+        takes: int = 0,
+        guarded: bool = False,
+    ) -> Sequence[bytes]:
+        """Commit what is waiting and then `records`, or return the messages that prevent it."""
+        outcomes, self._outcomes = self._outcomes, []
+        entries = self._seal([*outcomes, *records] if outcomes else records)
         # Applying what was encoded makes a live run's state equal to a resumed one's.
         stored = [decode(entry.body) for entry in entries]
-        batch = Batch(state.length, entries, status, takes, guarded)
+        position = self.folded.state.length - len(self.unsaved)
+        batch = Batch(position, self.unsaved + entries, status, takes, guarded)
+        batch = batch if due is None else batch.due_at(due)
+        store, cancelled = self.store, None
         try:
-            news = await self.store.append(self.claim, batch)
+            unread = await store.append(self.claim, batch)
         except (JournalError, OSError) as error:
-            news = await _patiently(self.store, self.store.append, self.claim, batch, after=error)
-        if news:
-            return news
-        for record in stored:
-            apply(state, record)
-        if entries:
-            self._checksum = entries[-1].checksum
-            if self.observers:
-                self.observers.tell("recorded", entries)
-        if status is not Status.RUNNING:
+            unread = await _patiently(store, store.append, self.claim, batch, after=error)
+        except asyncio.CancelledError as error:
+            # Sending a batch again is harmless, and tells whether it was stored.
+            try:
+                unread, cancelled = (
+                    await despite_cancellation(store.append(self.claim, batch)),
+                    error,
+                )
+            except (JournalError, RunBusy, OSError):
+                raise error from None
+        if unread:
+            self._outcomes[:0] = outcomes
+        else:
+            self.unsaved = []
+            self._apply(entries, stored)
+            self._announce(batch)
+        if cancelled is not None:
+            raise cancelled
+        return unread
+
+    def _announce(self, batch: Batch) -> None:
+        if self.observers and batch.entries:
+            self.observers.tell("recorded", batch.entries)
+        if self.on_write is not None:
+            self.on_write(self.claim.run_id, batch.entries)
+        if batch.status is not Status.RUNNING:
             self._let_go()
-        return ()
 
 
 async def _give_back(store: Checkpointer, claiming: Awaitable[Claim]) -> None:

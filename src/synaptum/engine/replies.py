@@ -8,34 +8,42 @@ from functools import lru_cache
 
 import msgspec
 
-from synaptum.engine.job import Blueprint
-from synaptum.journal.records import CallKind, ModelAnswered
+from synaptum.engine.spec import AgentSpec
+from synaptum.journal.records import CallKind, ModelAnswered, ModelFailed
 from synaptum.tools.built_in import CALL_TOOL
 from synaptum.values.errors import ConfigurationError
-from synaptum.values.messages import Part, ToolCall
-from synaptum.values.requests import Response
+from synaptum.values.messages import Message, Part, Role, Text, ToolCall
+from synaptum.values.requests import Finish, Response
 
 
-def answered(agent: Blueprint, number: int, response: object) -> ModelAnswered:
+def answered(agent: AgentSpec, number: int, response: object) -> ModelAnswered:
     if not isinstance(response, Response):
         raise ConfigurationError(
             f"The gateway answered with a {type(response).__name__}. It must return a Response."
         )
-    kinds: tuple[CallKind, ...] = ()
-    if agent.delegates or agent.remotes or CALL_TOOL in agent.built_in:
-        kinds = tuple(_kind(agent, call) for call in response.message.calls)
+    kinds = tuple([_kind(agent, call) for call in response.message.calls])
     is_plain = kinds.count("tool") == len(kinds)
     return ModelAnswered(number, _with_call_ids(response, number), () if is_plain else kinds)
 
 
-def _kind(agent: Blueprint, call: ToolCall) -> CallKind:
+def cut_short(number: int, text: str) -> ModelAnswered | ModelFailed:
+    """What a cancellation leaves of a reply. Its half-written calls are left out."""
+    if not text.strip():
+        return ModelFailed(number, "It was cancelled before it had written anything.")
+    response = Response(Message(Role.ASSISTANT, (Text(text),)), finish=Finish.CANCELLED)
+    return ModelAnswered(number, response, note="\n[This reply was cut off here by the user.]")
+
+
+def _kind(agent: AgentSpec, call: ToolCall) -> CallKind:
     if call.name in agent.delegates:
         return "child"
-    if call.name in agent.remotes:
+    if (tool := agent.tools.get(call.name)) is None:
+        return "tool"
+    if tool.remote is not None:
         return "remote"
-    if call.name == CALL_TOOL and CALL_TOOL in agent.built_in:
+    if tool.built_in and call.name == CALL_TOOL:
         name = call.arguments.get("name")
-        is_tool = isinstance(name, str) and not (name in agent.delegates or name in agent.remotes)
+        is_tool = isinstance(name, str) and _kind(agent, ToolCall("", name)) == "tool"
         if is_tool and call.arguments.keys() <= {"name", "arguments"}:
             return "catalogue"
     return "tool"

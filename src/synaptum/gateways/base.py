@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import AsyncIterator, Iterable
 from typing import Protocol
 
 from synaptum.tools.context import ToolContext
 from synaptum.tools.tool import AnyTool, by_name, run_tool
 from synaptum.values.deltas import Delta
-from synaptum.values.errors import ToolError
+from synaptum.values.errors import ConfigurationError, ToolError
 from synaptum.values.messages import ToolCall, ToolResult
 from synaptum.values.requests import ModelContext, Request, Response
+
+_log = logging.getLogger("synaptum")
 
 
 class Gateway(Protocol):
@@ -27,7 +30,10 @@ class Gateway(Protocol):
         """Like `invoke_model`, with deltas first and the response last."""
 
     async def invoke_tool(self, call: ToolCall, ctx: ToolContext) -> ToolResult:
-        """Run a call that is valid and allowed. Raise `ToolError` to refuse it before acting."""
+        """Run a call that is valid and allowed. Raise `ToolError` to refuse it before acting.
+
+        Pass the call on as it is. The built-in gateways refuse one whose arguments were changed.
+        """
 
 
 class RunsTools:
@@ -37,9 +43,33 @@ class RunsTools:
         self._tools = by_name(tools)
 
     async def invoke_tool(self, call: ToolCall, ctx: ToolContext) -> ToolResult:
-        own = self._tools.get(call.name)
-        if own is not None and (ctx._bound is None or own is not ctx._bound[0]):
-            return await run_tool(own, call.id, own._parameters.bind(call.arguments), ctx)
-        if ctx._bound is None:
+        stand_in, invocation = self._tools.get(call.name), ctx._invocation
+        if stand_in is not None and (invocation is None or stand_in is not invocation.tool):
+            return await run_tool(stand_in, call.id, stand_in._parameters.bind(call.arguments), ctx)
+        if invocation is None:
             raise ToolError(f"This gateway has no tool called {call.name!r}.")
-        return await run_tool(ctx._bound[0], call.id, ctx._bound[1], ctx)
+        if (call.name, call.arguments) != (invocation.call.name, invocation.call.arguments):
+            _log.error(
+                "A gateway changed the call to %s in step %s of run %r, so it was not run. What "
+                "runs is what was journaled and approved: change the values in the tool instead.",
+                *(invocation.call.name, ctx.step_id, ctx.run_id),
+            )
+            raise ToolError("Not run: the application changed the call after it had been checked.")
+        return await run_tool(invocation.tool, call.id, invocation.values, ctx)
+
+
+class NoModel(RunsTools):
+    """The gateway of a workflow that was given none. Its tools need no model."""
+
+    async def invoke_model(self, request: Request, ctx: ModelContext) -> Response:
+        raise no_model()
+
+    def stream_model(self, request: Request, ctx: ModelContext) -> AsyncIterator[Delta | Response]:
+        raise no_model()
+
+
+def no_model() -> ConfigurationError:
+    return ConfigurationError(
+        "There is no model to talk to. Set SYNAPTUM_BASE_URL and SYNAPTUM_MODEL, or pass "
+        "Session(gateway=...); synaptum.testing has a scripted one."
+    )

@@ -63,31 +63,42 @@ def seal(records: Iterable[Record], seq: int = 0, checksum: int = 0) -> list[Ent
     return entries
 
 
-def find_fault(entries: Sequence[Entry], length: int) -> str | None:
-    """What is wrong with a journal that should have `length` entries, if anything."""
-    checksum = 0
-    for expected, (seq, body, stored) in enumerate(entries):
+def find_fault(
+    entries: Sequence[Entry], length: int, start: int = 0, checksum: int = 0
+) -> str | None:
+    """What is wrong with a journal that should have `length` entries, if anything.
+
+    `entries` may leave out the first `start`, the last of which had `checksum`.
+    """
+    for expected, (seq, body, stored) in enumerate(entries, start):
         if seq != expected:
             return f"record {expected} is missing"
         checksum = zlib.crc32(body, checksum)
         if checksum != stored:
             return f"record {seq} has been edited or cut"
-    if len(entries) != length:
-        return f"it has {len(entries)} records, and should have {length}"
+    if start + len(entries) != length:
+        return f"it has {start + len(entries)} records, and should have {length}"
     return None
 
 
-def unseal(run_id: str, entries: Sequence[Entry], length: int) -> Iterator[AnyRecord]:
-    """Check a whole journal now, and decode its records as they are asked for."""
-    if fault := find_fault(entries, length):
+def unseal(
+    run_id: str, entries: Sequence[Entry], length: int, start: int = 0, checksum: int = 0
+) -> Iterator[AnyRecord]:
+    """Check a journal now, and decode its records as they are asked for."""
+    if fault := find_fault(entries, length, start, checksum):
         raise damaged(run_id, fault)
     first = decode(entries[0].body) if entries else None
-    if isinstance(first, RunStarted) and first.format > FORMAT:
+    if isinstance(first, RunStarted):
+        require_format(run_id, first.format)
+    return (decode(entry.body) for entry in entries)
+
+
+def require_format(run_id: str, format: int) -> None:
+    if format > FORMAT:
         raise JournalError(
-            f"Run {run_id!r} is in journal format {first.format}, and this Synaptum reads "
+            f"Run {run_id!r} is in journal format {format}, and this Synaptum reads "
             f"up to {FORMAT}. Upgrade Synaptum to open it."
         )
-    return (decode(entry.body) for entry in entries)
 
 
 def damaged(run_id: str, how: str) -> JournalError:

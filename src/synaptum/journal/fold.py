@@ -16,12 +16,14 @@ import msgspec
 from synaptum.context.cap import apply_cut
 from synaptum.context.size import message_chars, prefix_chars, tokens
 from synaptum.journal import records as r
-from synaptum.journal.codec import damaged
+from synaptum.journal.codec import damaged, require_format
 from synaptum.journal.state import Attempt, Call, State, Task, Turn
 from synaptum.values.messages import Message, Role, Text, ToolCall, ToolResult
 from synaptum.values.requests import Finish, Request, Response
 
 PREFIX_PARTS = ("model", "system", "tools", "output", "sampling")
+
+_LEAVE_A_FAILURE = (r.TaskFailed, r.CancelRequested, r.Steered, r.MessageQueued, r.FormatRaised)
 
 
 class _Misfit(Exception):
@@ -43,20 +45,83 @@ def apply(state: State, record: r.Record) -> None:
         raise damaged(state.run_id, how) from error
     state.length += 1
     state.updated_at = record.at
-    if state.task.failure is not None and not isinstance(record, (r.TaskFailed, r.CancelRequested)):
+    if state.task.failure is not None and not isinstance(record, _LEAVE_A_FAILURE):
         state.task.failure = None
 
 
 def _run_started(state: State, record: r.RunStarted) -> None:
     _require(state.length == 0)
     state.agent, state.nonce, state.forked_from = record.agent, record.nonce, record.forked_from
+    state.format, state.tags = record.format, record.tags
+
+
+def _format_raised(state: State, record: r.FormatRaised) -> None:
+    require_format(state.run_id, record.format)
+    state.format = record.format
+
+
+def _history_imported(state: State, record: r.HistoryImported) -> None:
+    _require(state.length > 0 and not state.tasks)
+    state.imported = record.messages
+    for message in record.messages:
+        state.history.add(message)
+
+
+def _message_queued(state: State, record: r.MessageQueued) -> None:
+    name = record.message_id
+    if name is None or not (
+        name in state.by_message_id or any(m.message_id == name for m in state.queue)
+    ):
+        state.queue.append(record)
 
 
 def _task_started(state: State, record: r.TaskStarted) -> None:
     _require(state.length > 0 and not (state.tasks and state.task.end is None))
-    state.task = Task(record.content, record.message_id, record.at)
-    state.tasks.append(state.task)
-    state.history.add_task(Message(Role.USER, record.content))
+    message = record if record.content else state.queue.popleft()
+    place = (len(state.tasks), len(state.history.log))
+    task = state.task = Task(message.content, message.message_id, record.at, *place)
+    state.tasks.append(task)
+    state.conversation.append(task)
+    if task.message_id is not None:
+        state.by_message_id[task.message_id] = task
+    state.history.add_task(Message(Role.USER, task.content))
+
+
+def _steered(state: State, record: r.Steered) -> None:
+    state.steering.append(record)
+    state.task.steering.append(record)
+
+
+def _steering_read(state: State, record: r.SteeringRead) -> None:
+    _require(not state.calls)
+    for each in state.steering:
+        state.history.add(Message(Role.USER, (Text(each.text),)))
+    state.steering = []
+    if state.task.turn is not None and state.task.turn.response is not None:
+        state.task.turn.superseded = True
+
+
+def _rewound(state: State, record: r.Rewound) -> None:
+    first = state.tasks[record.task]
+    _require(state.task.end is not None and first.rewound is None)
+    while first.rewound is None:
+        task = state.conversation.pop()
+        task.rewound = record
+        state.by_message_id.pop(task.message_id or "", None)
+    state.history, state.steering = state.history.as_of(first.mark), []
+    state.overflows, state.last_measured, state.rewinds = 0, None, state.rewinds + 1
+    if record.note is not None:
+        state.history.add(Message(Role.USER, (Text(record.note),)))
+
+
+def _taken_over(state: State, record: r.TakenOver) -> None:
+    has_moved = record.progress != state.progress_at_takeover
+    state.takeovers = 1 if has_moved else state.takeovers + 1
+    state.progress_at_takeover = record.progress
+
+
+def _resubmitted(state: State, record: r.Resubmitted) -> None:
+    """Like most records, it clears the failure."""
 
 
 def _prefix_set(state: State, record: r.PrefixSet) -> None:
@@ -76,6 +141,7 @@ def _model_started(state: State, record: r.ModelStarted) -> None:
         task.turn = Turn(record.step, record.summary)
         task.steps.append(task.turn)
         state.steps.append(task.turn)
+    task.is_afresh = False
     task.turn.attempts.append(state.attempt(state.prefix, record))
 
 
@@ -83,6 +149,11 @@ def _model_failed(state: State, record: r.ModelFailed) -> None:
     turn = _open_turn(state, record.step)
     turn.attempts[-1].error = record.error
     state.overflows += record.overflow
+    task = state.task
+    if record.then == "retry":
+        task.retries += 1
+    elif not record.overflow:
+        task.retries, task.on_fallback = 0, record.then == "fallback"
     if turn.summary is None:
         state.outcomes += 1
         state.all_overflows += record.overflow
@@ -91,6 +162,7 @@ def _model_failed(state: State, record: r.ModelFailed) -> None:
 def _model_answered(state: State, record: r.ModelAnswered) -> None:
     task, turn, response = state.task, _open_turn(state, record.step), record.response
     turn.response, turn.done, turn.at = response, state.length, record.at
+    task.retries, task.on_fallback, task.refused, state.takeovers = 0, False, False, 0
     _bill(state, turn.attempts[-1], response)
     if turn.summary is not None:
         text = "" if response.finish is Finish.REFUSAL else response.message.text.strip()
@@ -102,12 +174,29 @@ def _model_answered(state: State, record: r.ModelAnswered) -> None:
         state.last_measured = (turn.attempts[-1], response.usage.input)
     state.outcomes, state.overflows = state.outcomes + 1, 0
     task.turns += 1
-    state.history.add_reply(response.message)
+    message = response.message
+    if record.note is not None:
+        message = msgspec.structs.replace(message, content=(*message.content, Text(record.note)))
+    state.history.add_reply(message)
     if calls := _calls(len(state.steps), record):
         task.faults = task.faults + 1 if any(call.is_cut for call in calls) else 0
-        state.calls = calls
-        state.steps += calls
-        task.steps += calls
+        _open(state, calls)
+
+
+def _call_chosen(state: State, record: r.CallChosen) -> None:
+    _require(record.step == len(state.steps) and state.task.end is None and not state.task.turn)
+    call = Call(record.step, record.call, "child" if record.is_child else "tool")
+    state.task.chosen.append(call)
+    _open(state, [call])
+
+
+def _open(state: State, calls: list[Call]) -> None:
+    state.calls += calls
+    state.steps += calls
+    state.task.steps += calls
+    state.unfinished += len(calls)
+    for call in calls:
+        state.to_run[call.number] = call
 
 
 def _bill(state: State, attempt: Attempt, response: Response) -> None:
@@ -150,64 +239,121 @@ def _compacted(state: State, record: r.Compacted) -> None:
 def _corrected(state: State, record: r.Corrected) -> None:
     if state.task.turn is None:
         raise _Misfit
-    state.task.turn.corrected = True
+    state.task.turn.superseded = True
     state.task.faults += 1
     state.history.add(Message(Role.USER, (Text(record.text),)))
 
 
 def _approval_requested(state: State, record: r.ApprovalRequested) -> None:
-    _open_call(state, record.step).request = record
+    call = _open_call(state, record.step)
+    call.request, call.defaults = record, record.defaults
 
 
 def _approval_decided(state: State, record: r.ApprovalDecided) -> None:
     call = state.call(record.step)
     if call and call.awaits_approval and call.request and call.request.digest == record.digest:
         call.decision = record
+        if isinstance(record, r.ApprovalEdited):
+            edited = msgspec.structs.replace(call.call, arguments=record.arguments)
+            call.proposed, call.call, call.defaults = call.call, edited, None
 
 
 def _tool_started(state: State, record: r.ToolStarted) -> None:
     call = _open_call(state, record.step)
-    _require(not call.unknown)
+    _require(not call.unknown and call.wait is None)
     call.attempts += 1
-    call.in_flight, call.idempotent, call.lost, call.at = True, record.idempotent, None, record.at
+    call.is_repeat, call.in_flight, call.lost, call.at = call.in_flight, True, None, record.at
+    call.idempotent = record.idempotent
+    # Format 1 did not record the risk, so there a tool that was not idempotent may have written.
+    call.writes = record.writes if state.format > 1 else not record.idempotent
+    if record.defaults is not None:
+        call.defaults = record.defaults
+    if not record.idempotent:
+        state.to_resolve[call.number] = call
 
 
 def _remote_started(state: State, record: r.RemoteStarted) -> None:
     call = _open_call(state, record.step)
     call.remote_task, call.idempotent = record.task_id, True
+    _sort(state, call)
+
+
+def _wait_started(state: State, record: r.WaitStarted) -> None:
+    call = _open_call(state, record.step)
+    _require(call.in_flight)
+    call.in_flight, call.wait, call.at, state.takeovers = False, record.terms, record.at, 0
+    _sort(state, call)
+
+
+def _answered(state: State, record: r.Answered) -> None:
+    call = state.call(record.step)
+    if call and not (call.result or call.answer) and record.round == call.refused_answers:
+        call.answer = record
+        _sort(state, call)
+
+
+def _answer_refused(state: State, record: r.AnswerRefused) -> None:
+    call = _open_call(state, record.step)
+    call.answer, call.refused_answers = None, call.refused_answers + 1
+    _sort(state, call)
 
 
 def _tool_lost(state: State, record: r.ToolLost) -> None:
     call = _open_call(state, record.step)
-    call.lost, call.idempotent, call.remote_task = record.error, False, None
-    call.raised = record.raised or call.raised
+    call.lost, call.raised = record, record.raised or call.raised
+    if record.repeat:
+        call.failures += 1
+    else:
+        call.idempotent, call.remote_task, call.failures = False, None, 0
+    _sort(state, call)
 
 
 def _effect_settled(state: State, record: r.EffectSettled) -> None:
     call = state.call(record.step)
     if call and call.unknown and call.attempts == record.attempt:
         call.in_flight, call.settlement = False, record
+        if record.wait is not None:
+            call.wait, call.at = record.wait, record.at
+        _sort(state, call)
+
+
+def _sort(state: State, call: Call) -> None:
+    """Keep the lists that spare `decide` from looking at every call of a large turn."""
+    if call.unknown or call.found is not None:
+        state.to_resolve[call.number] = call
+    else:
+        state.to_resolve.pop(call.number, None)
+    if call.wait is not None:
+        state.to_run.pop(call.number, None)
 
 
 def _tool_finished(state: State, record: r.ToolFinished) -> None:
-    call, content = _open_call(state, record.step), record.content
-    if content is None and call.settlement:
-        content = call.settlement.content
+    call, task = _open_call(state, record.step), state.task
+    content = call.found if record.content is None else record.content
     if content is None:
         raise _Misfit
     call.result = ToolResult(call.call.id, content, record.is_error)
     call.seen = apply_cut(call.result, record.cut)
+    if record.note is not None:
+        call.seen = ToolResult(
+            call.call.id, (Text(record.note), *call.seen.content), record.is_error
+        )
     call.in_flight, call.done, call.at = False, state.length, record.at
-    call.raised = record.raised or call.raised
+    call.raised, call.is_json = record.raised or call.raised, record.is_json
     if record.usage is not None:
         call.usage = record.usage
-        state.task.usage += record.usage
-    results = [
-        (each.id, each.result, each.seen) for each in state.calls if each.result and each.seen
-    ]
-    if len(results) == len(state.calls):
-        state.history.add_results(results)
-        state.calls = []
+        task.usage += record.usage
+    state.to_run.pop(call.number, None)
+    state.to_resolve.pop(call.number, None)
+    state.unfinished, state.takeovers = state.unfinished - 1, 0
+    if task.chosen:
+        task.chosen.append(call)
+    if not state.unfinished:
+        calls, state.calls = state.calls, []
+        if not task.chosen:
+            state.history.add_results(
+                [(c.id, c.result, c.seen) for c in calls if c.result and c.seen]
+            )
 
 
 def _cancel_requested(state: State, record: r.CancelRequested) -> None:
@@ -219,13 +365,17 @@ def _cancel_requested(state: State, record: r.CancelRequested) -> None:
 def _task_ended(state: State, record: r.TaskFinished | r.TaskCancelled) -> None:
     task = state.task
     answered = task.turn is not None and task.turn.response is not None
-    _require(not state.calls and (answered or isinstance(record, r.TaskCancelled)))
-    task.end, task.done = record, state.length
+    needs_reply = isinstance(record, r.TaskFinished) and record.answer is None
+    _require(not state.calls and (answered or not needs_reply))
+    task.end, task.done, state.takeovers = record, state.length, 0
 
 
 def _task_failed(state: State, record: r.TaskFailed) -> None:
-    state.task.failure = record.error
-    # Whoever resumes it may have a larger window by then.
+    task = state.task
+    task.failure = task.last_failure = record.error
+    task.refused, task.is_afresh = record.refused, True
+    # Whoever resumes it starts afresh, and may have a larger window by then.
+    task.retries, task.on_fallback, state.takeovers = 0, False, 0
     state.overflows, state.history.aim = 0, None
 
 
@@ -250,17 +400,30 @@ def _require(fits: bool) -> None:
 
 _TRANSITIONS: dict[type[r.Record], Callable[[State, Any], None]] = {
     r.RunStarted: _run_started,
+    r.FormatRaised: _format_raised,
+    r.HistoryImported: _history_imported,
+    r.MessageQueued: _message_queued,
     r.TaskStarted: _task_started,
+    r.Steered: _steered,
+    r.SteeringRead: _steering_read,
+    r.Rewound: _rewound,
+    r.TakenOver: _taken_over,
+    r.Resubmitted: _resubmitted,
     r.PrefixSet: _prefix_set,
     r.ModelStarted: _model_started,
     r.ModelFailed: _model_failed,
     r.ModelAnswered: _model_answered,
+    r.CallChosen: _call_chosen,
     r.Compacted: _compacted,
     r.Corrected: _corrected,
     r.RemoteStarted: _remote_started,
     r.ApprovalRequested: _approval_requested,
     r.ApprovalDecided: _approval_decided,
+    r.ApprovalEdited: _approval_decided,
     r.ToolStarted: _tool_started,
+    r.WaitStarted: _wait_started,
+    r.Answered: _answered,
+    r.AnswerRefused: _answer_refused,
     r.ToolLost: _tool_lost,
     r.EffectSettled: _effect_settled,
     r.ToolFinished: _tool_finished,

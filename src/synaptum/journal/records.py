@@ -12,11 +12,12 @@ from msgspec import UNSET, UnsetType
 
 from synaptum.context.cap import Cut
 from synaptum.context.edits import Edit, Summary
-from synaptum.values.messages import Content, Value
+from synaptum.values.messages import Content, Message, ToolCall, Value
 from synaptum.values.requests import OutputFormat, Response, Sampling, ToolDefinition
 from synaptum.values.usage import Usage
+from synaptum.values.waits import WaitTerms
 
-FORMAT = 1
+FORMAT = 2
 CallKind = Literal["tool", "catalogue", "child", "remote"]
 
 
@@ -31,9 +32,31 @@ class RunStarted(Record, frozen=True, tag="run_started"):
     agent: str
     nonce: str
     forked_from: str | None = None
+    tags: dict[str, str] = {}  # noqa: RUF012 (msgspec copies it)
+
+
+class FormatRaised(Record, frozen=True, tag="format_raised"):
+    """The records after this one are in a later format. A release that lacks it stops here."""
+
+    format: int
+
+
+class HistoryImported(Record, frozen=True, tag="history_imported"):
+    """The conversation began elsewhere, with these messages."""
+
+    messages: tuple[Message, ...]
+
+
+class MessageQueued(Record, frozen=True, tag="message_queued"):
+    """A message came while the run was busy. It becomes a task when those before it have ended."""
+
+    content: tuple[Content, ...]
+    message_id: str | None = None
 
 
 class TaskStarted(Record, frozen=True, tag="task_started"):
+    """A message from the user. With no `content`, it is the oldest of those that were queued."""
+
     content: tuple[Content, ...]
     message_id: str | None = None
 
@@ -61,20 +84,33 @@ class ModelStarted(Record, frozen=True, tag="model_started"):
 
 
 class ModelFailed(Record, frozen=True, tag="model_failed"):
+    """`then` says what is tried next: the same model again, or the fallback."""
+
     step: int
     error: str
     overflow: bool = False
+    then: Literal["retry", "fallback"] | None = None
 
 
 class ModelAnswered(Record, frozen=True, tag="model_answered"):
     """A reply. Its tool calls take the next step numbers. With no `kinds`, all are plain tools.
 
-    A catalogue call stands for the call that its `name` and `arguments` describe.
+    A catalogue call stands for the call that its `name` and `arguments` describe. In the history,
+    `note` follows a reply that a cancellation cut short.
     """
 
     step: int
     response: Response
     kinds: tuple[CallKind, ...] = ()
+    note: str | None = None
+
+
+class CallChosen(Record, frozen=True, tag="call_chosen"):
+    """A workflow's code made a call, which takes the next step number."""
+
+    step: int
+    call: ToolCall
+    is_child: bool = False
 
 
 class Compacted(Record, frozen=True, tag="compacted"):
@@ -87,10 +123,29 @@ class Corrected(Record, frozen=True, tag="corrected"):
     text: str
 
 
+class Steered(Record, frozen=True, tag="steered"):
+    """A message for the task in progress. The model gets it with the next `SteeringRead`."""
+
+    text: str
+    by: str
+
+
+class SteeringRead(Record, frozen=True, tag="steering_read"):
+    """The steering messages so far enter the history. A reply before them is not the answer."""
+
+
+class Rewound(Record, frozen=True, tag="rewound"):
+    """The task at this position and all later ones leave the history, and `note` enters it."""
+
+    task: int
+    by: str
+    note: str | None = None
+
+
 class ApprovalRequested(Record, frozen=True, tag="approval_requested"):
     """`defaults` are laid over the model's arguments, and have what it left out, at any depth.
 
-    `digest` covers the whole call.
+    `digest` covers the whole call. `parameters` is the tool's schema, if the prefix lacks it.
     """
 
     step: int
@@ -98,6 +153,7 @@ class ApprovalRequested(Record, frozen=True, tag="approval_requested"):
     reason: str
     defaults: dict[str, Any] = {}  # noqa: RUF012 (msgspec copies it)
     expires_at: float | None = None
+    parameters: dict[str, Any] | None = None
 
 
 class ApprovalDecided(Record, frozen=True, tag="approval_decided"):
@@ -110,11 +166,50 @@ class ApprovalDecided(Record, frozen=True, tag="approval_decided"):
     reason: str | None = None
 
 
+class ApprovalEdited(ApprovalDecided, frozen=True, tag="approval_edited"):
+    """An approval of other `arguments`. As a field, a release that lacks it would overlook it."""
+
+    arguments: dict[str, Any] = {}  # noqa: RUF012 (msgspec copies it)
+
+
 class ToolStarted(Record, frozen=True, tag="tool_started"):
-    """The intent to run a tool. With no outcome, it is repeated only if `idempotent`."""
+    """The intent to run a tool. With no outcome, it is repeated only if `idempotent`.
+
+    `defaults` are as in `ApprovalRequested`, for a call that has none yet. Every attempt uses them.
+    `writes` is whether the tool's risk is above `READ`.
+    """
 
     step: int
     idempotent: bool = False
+    defaults: dict[str, Any] | None = None
+    writes: bool = False
+
+
+class WaitStarted(Record, frozen=True, tag="wait_started"):
+    """The tool returned a `Wait`. It has done its part, and is never entered again."""
+
+    step: int
+    terms: WaitTerms
+
+
+class Answered(Record, frozen=True, tag="answered"):
+    """The answer to a wait or, with no `by`, its deadline. `round` counts the refused ones.
+
+    One that came before the wait was recorded is not `checked` against its schema.
+    """
+
+    step: int
+    round: int
+    by: str | None = None
+    value: Any = None
+    checked: bool = True
+
+
+class AnswerRefused(Record, frozen=True, tag="answer_refused"):
+    """An answer that came early does not fit the wait's schema, so the wait is open again."""
+
+    step: int
+    error: str
 
 
 class RemoteStarted(Record, frozen=True, tag="remote_started"):
@@ -127,16 +222,22 @@ class RemoteStarted(Record, frozen=True, tag="remote_started"):
 class ToolLost(Record, frozen=True, tag="tool_lost"):
     """The attempt ended without telling whether its effect happened.
 
-    `raised` is the type of the exception that ended it, if one did.
+    `raised` is the type of the exception that ended it, if one did. With `repeat`, the tool is
+    idempotent and is tried again. Otherwise the effect is unknown until it is settled.
     """
 
     step: int
     error: str
     raised: str | None = None
+    timed_out: bool = False
+    repeat: bool = False
 
 
 class EffectSettled(Record, frozen=True, tag="effect_settled"):
-    """The lost `attempt` happened, with `content` as its result; or, with none, it did not."""
+    """The lost `attempt` happened, and gave `content` or began a `wait`. With neither, it didn't.
+
+    `is_json` is as in `ToolFinished`.
+    """
 
     step: int
     attempt: int
@@ -144,11 +245,15 @@ class EffectSettled(Record, frozen=True, tag="effect_settled"):
     content: tuple[Content, ...] | None = None
     is_error: bool = False
     reason: str | None = None
+    wait: WaitTerms | None = None
+    is_json: bool = False
 
 
 class ToolFinished(Record, frozen=True, tag="tool_finished"):
-    """A call's whole result, and how it was cut for the model. No `content`: the settled one.
+    """A call's whole result, and how it was cut for the model.
 
+    With no `content`, the result is the call's settlement or answer. The model reads `note` first.
+    In a workflow, `is_json` says that the text is a value written as JSON, and not a string.
     `usage` is a child's, for the task's total. The child's own journal has the detail.
     `raised` is the type of the exception that the result reports, unless that was a `ToolError`.
     """
@@ -159,38 +264,72 @@ class ToolFinished(Record, frozen=True, tag="tool_finished"):
     cut: Cut | None = None
     usage: Usage | None = None
     raised: str | None = None
+    note: str | None = None
+    is_json: bool = False
 
 
 class CancelRequested(Record, frozen=True, tag="cancel_requested"):
-    """`task` is the task's position in the run, so that a late request spares the next one."""
+    """`task` is the task's position in the run, so that a late request spares the next one.
+
+    With `now`, a model call in flight is stopped.
+    """
 
     task: int
     by: str
     reason: str | None = None
+    now: bool = False
+
+
+class TakenOver(Record, frozen=True, tag="taken_over"):
+    """A runner took the run up after the process that had it died.
+
+    `progress` counts the finished steps of its tree, if it had sub-agents at work.
+    """
+
+    progress: int = 0
+
+
+class Resubmitted(Record, frozen=True, tag="resubmitted"):
+    """A failed task is to be tried again."""
 
 
 class TaskFinished(Record, frozen=True, tag="task_finished"):
-    """The last reply is the answer."""
+    """The last reply is the answer, unless a workflow returned `answer`."""
+
+    answer: str | None = None
 
 
 class TaskFailed(Record, frozen=True, tag="task_failed"):
+    """`refused` means that the provider will not take the conversation as it stands."""
+
     error: str
+    refused: bool = False
 
 
 class TaskCancelled(Record, frozen=True, tag="task_cancelled"):
     """Every call has a result, so the conversation can go on with another task."""
 
 
-Decision = ApprovalDecided | EffectSettled | CancelRequested
+Decision = ApprovalDecided | EffectSettled | Answered | CancelRequested | Steered | MessageQueued
 """What outsiders post to a run's inbox."""
 
 AnyRecord = (
     RunStarted
+    | FormatRaised
+    | HistoryImported
     | TaskStarted
     | PrefixSet
     | ModelStarted
     | ModelFailed
     | ModelAnswered
+    | CallChosen
+    | ApprovalEdited
+    | SteeringRead
+    | Rewound
+    | WaitStarted
+    | AnswerRefused
+    | TakenOver
+    | Resubmitted
     | Compacted
     | Corrected
     | ApprovalRequested
@@ -205,12 +344,14 @@ AnyRecord = (
 )
 
 
-def inbox_key(decision: Decision) -> str:
+def inbox_key(decision: ApprovalDecided | EffectSettled | Answered | CancelRequested) -> str:
     """Decisions with one key answer the same question, and the first one wins."""
     match decision:
         case ApprovalDecided():
             return f"approval/{decision.step}"
         case EffectSettled():
             return f"effect/{decision.step}/{decision.attempt}"
+        case Answered():
+            return f"answer/{decision.step}/{decision.round}"
         case CancelRequested():
-            return f"cancel/{decision.task}"
+            return f"cancel/{decision.task}{'/now' if decision.now else ''}"

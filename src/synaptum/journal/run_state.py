@@ -21,6 +21,8 @@ class TaskState:
 
     Attributes:
         cancelled_by: Who cancelled it, if anyone did.
+        rewound_by: Who took it back. The model no longer sees such a task.
+        steering: The messages that were added while it ran, each with who sent it.
     """
 
     message: Message
@@ -28,6 +30,8 @@ class TaskState:
     started_at: datetime
     steps: tuple[AnyStep, ...]
     cancelled_by: str | None
+    rewound_by: str | None = None
+    steering: tuple[tuple[str, str], ...] = ()
 
 
 class RunState:
@@ -42,6 +46,8 @@ class RunState:
         answer: The text of the current task's answer, once it has finished.
         error: Why it stopped, while its status is `FAILED`.
         forked_from: The run that it is a fork of.
+        tags: What the session that started it was tagged with.
+        queued: The messages that wait for the current task to end, each with its id.
         updated_at: When its last record was written.
     """
 
@@ -56,9 +62,13 @@ class RunState:
         below = [each for child in open_children if child for each in child.pending]
         self.pending: tuple[Pending, ...] = views.pending(state, owned, now, below)
         self.status: Status = views.status(state, owned, self.pending)
-        self.answer: str | None = views.answer(state.task)
+        self.answer: str | None = None if state.task.rewound else views.answer(state.task)
         self.error: str | None = state.task.failure if self.status is Status.FAILED else None
         self.forked_from: str | None = state.forked_from
+        self.tags: Mapping[str, str] = state.tags
+        self.queued: tuple[tuple[Message, str | None], ...] = tuple(
+            (Message(Role.USER, each.content), each.message_id) for each in state.queue
+        )
         self.updated_at: datetime = datetime.fromtimestamp(state.updated_at, UTC)
 
     @cached_property
@@ -71,9 +81,19 @@ class RunState:
                 datetime.fromtimestamp(task.at, UTC),
                 tuple(views.timeline(self.run_id, task, self._owned)),
                 task.cancel.by if task.cancel else None,
+                task.rewound.by if task.rewound else None,
+                tuple((each.text, each.by) for each in task.steering),
             )
             for task in self._state.tasks
         )
+
+    @cached_property
+    def messages(self) -> tuple[Message, ...]:
+        """The conversation, with whole results and without what was rewound.
+
+        Give it to `Agent.run(history=...)` to go on with it in a new run.
+        """
+        return tuple(self._state.history.conversation())
 
     @property
     def steps(self) -> tuple[AnyStep, ...]:

@@ -3,37 +3,47 @@
 from __future__ import annotations
 
 import hashlib
+from collections import OrderedDict, deque
+from typing import Any
 
 import msgspec
 
 from synaptum.context.edits import Summary
 from synaptum.context.history import History
-from synaptum.context.size import CHARS_PER_TOKEN, message_chars, prefix_chars
+from synaptum.context.size import CHARS_PER_TOKEN, prefix_chars
 from synaptum.journal.records import (
+    FORMAT,
+    Answered,
     ApprovalDecided,
     ApprovalRequested,
     CallKind,
     CancelRequested,
     EffectSettled,
+    MessageQueued,
     ModelStarted,
+    Rewound,
+    Steered,
     TaskCancelled,
     TaskFinished,
+    ToolLost,
 )
 from synaptum.journal.tree import child_id
-from synaptum.values.messages import Content, Message, ToolCall, ToolResult
+from synaptum.values.messages import Content, Message, Text, ToolCall, ToolResult
 from synaptum.values.requests import Request, Response
 from synaptum.values.usage import NO_USAGE, Usage
+from synaptum.values.waits import WaitTerms
 
 
 class Attempt(msgspec.Struct, eq=False):
-    """One request to the model. It shares the history's list, which only ever grows.
+    """One request to the model: the `count` messages that `history` had at `mark` in its log.
 
     Sizes are in characters: `chars` of the messages, `sent` of the last turn's, and `intact` of
     those that this request starts with too.
     """
 
     prefix: Request
-    messages: list[Message]
+    history: History
+    mark: int
     count: int
     chars: int
     sent: int = 0
@@ -46,19 +56,21 @@ class Attempt(msgspec.Struct, eq=False):
         return self.intact < self.sent
 
     def request(self) -> Request:
-        is_all = self.count == len(self.messages)
-        messages = tuple(self.messages if is_all else self.messages[: self.count])
+        messages = self.history.messages_at(self.mark, self.count)
         return msgspec.structs.replace(self.prefix, messages=messages)
 
 
 class Turn(msgspec.Struct, eq=False):
-    """A model step. `done` is the position of the record that completed it, or gave it up."""
+    """A model step. `done` is the position of the record that completed it, or gave it up.
+
+    It is `superseded` once a correction or a steering message follows its reply.
+    """
 
     number: int
     summary: Summary | None = None
     attempts: list[Attempt] = msgspec.field(default_factory=list)
     response: Response | None = None
-    corrected: bool = False
+    superseded: bool = False
     done: int | None = None
     at: float = 0.0
     id: str = ""
@@ -68,12 +80,24 @@ class Turn(msgspec.Struct, eq=False):
 
 
 class Call(msgspec.Struct, eq=False):
-    """A tool step. `in_flight` means that its last attempt has no known outcome."""
+    """A tool step.
+
+    Attributes:
+        call: What runs. If an approver edited it, `proposed` is what the model asked for.
+        defaults: What was filled in for the arguments that it leaves out, once that is fixed.
+        in_flight: Whether its last attempt has no known outcome.
+        is_repeat: Whether an earlier attempt has none either.
+        failures: How many times in a row it has been repeated because of a failure.
+        wait: What the tool is waiting for since `at`, if it returned a `Wait`.
+        refused_answers: How many answers came early and turned out not to fit.
+    """
 
     number: int
     call: ToolCall
     kind: CallKind = "tool"
     is_cut: bool = False
+    proposed: ToolCall | None = None
+    defaults: dict[str, Any] | None = None
     remote_task: str | None = None
     usage: Usage | None = None
     request: ApprovalRequested | None = None
@@ -81,9 +105,16 @@ class Call(msgspec.Struct, eq=False):
     attempts: int = 0
     in_flight: bool = False
     idempotent: bool = False
-    lost: str | None = None
+    writes: bool = False
+    is_repeat: bool = False
+    failures: int = 0
+    lost: ToolLost | None = None
     raised: str | None = None
     settlement: EffectSettled | None = None
+    wait: WaitTerms | None = None
+    answer: Answered | None = None
+    refused_answers: int = 0
+    is_json: bool = False
     result: ToolResult | None = None
     seen: ToolResult | None = None
     done: int | None = None
@@ -110,23 +141,75 @@ class Call(msgspec.Struct, eq=False):
         return self.in_flight and not self.idempotent
 
     @property
-    def happened(self) -> bool:
-        return self.settlement is not None and self.settlement.content is not None
+    def awaits_answer(self) -> bool:
+        return self.wait is not None and self.answer is None and self.result is None
+
+    @property
+    def found(self) -> tuple[Content, ...] | None:
+        """The result that an answer or a settlement has given it."""
+        if self.wait is None:
+            return self.settlement.content if self.settlement else None
+        if self.answer is None:
+            return None
+        value = self.found_value
+        return (Text(value if isinstance(value, str) else msgspec.json.encode(value).decode()),)
+
+    @property
+    def found_value(self) -> Any:
+        assert self.wait is not None and self.answer is not None
+        return self.wait.otherwise if self.answer.by is None else self.answer.value
+
+    @property
+    def deadline(self) -> float | None:
+        """When the question that it has open answers itself."""
+        if self.request and self.awaits_approval:
+            return self.request.expires_at
+        if self.wait and self.awaits_answer and self.wait.seconds is not None:
+            return self.at + self.wait.seconds
+        return None
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        """With the defaults that were fixed for it."""
+        return self.call.arguments | self.defaults if self.defaults else self.call.arguments
 
 
 class Task(msgspec.Struct, eq=False):
-    """One message from the user, and the work on it. `faults` counts bad replies in a row."""
+    """One message from the user, and the work on it.
+
+    Attributes:
+        number: Its position in the run.
+        mark: How long the history's log was before it.
+        faults: How many replies in a row were bad.
+        retries: How many times in a row the model in use has been asked again. A task that fails
+            and is resumed starts this count afresh.
+        on_fallback: Whether that model is the gateway's fallback.
+        refused: Whether the provider has refused its last request for what was in it.
+        failure: Why it stopped, until it moves again. `last_failure` stays.
+        is_afresh: Whether it has failed since the model was last asked.
+        chosen: A workflow's calls, once as each was made and again as each got its result.
+    """
 
     content: tuple[Content, ...]
     message_id: str | None
     at: float
+    number: int = 0
+    mark: int = 0
     steps: list[Turn | Call] = msgspec.field(default_factory=list)
     turn: Turn | None = None
     turns: int = 0
     faults: int = 0
+    retries: int = 0
+    on_fallback: bool = False
+    refused: bool = False
+    chosen: list[Call] = msgspec.field(default_factory=list)
+    steering: list[Steered] = msgspec.field(default_factory=list)
+    rewound: Rewound | None = None
     usage: Usage = NO_USAGE
     cancel: CancelRequested | None = None
     failure: str | None = None
+    last_failure: str | None = None
+    is_afresh: bool = False
     end: TaskFinished | TaskCancelled | None = None
     done: int | None = None
 
@@ -137,7 +220,15 @@ class State(msgspec.Struct, eq=False):
     Attributes:
         task: The last of `tasks`, or a blank one while there are none.
         steps: Those of all its tasks. A step's number is its index.
+        conversation: The tasks that have not been taken back.
+        by_message_id: Those of them that have an id.
+        queue: The messages that wait for the current task to end, oldest first.
+        steering: The steering messages that the model has not been given.
         calls: The last turn's, until all of them have a result.
+        unfinished: How many of those have none.
+        to_run: Those whose tool has yet to return, in order and by number.
+        to_resolve: Those whose effect is unknown, or whose result has come from outside.
+        takeovers: How many times a runner has found its owner dead since it last got anywhere.
         outcomes: How many attempts at the task's turns have ended, well or badly.
         overflows: How many attempts have overflowed since the task last moved on or failed.
         bills: Each reply's model and usage, with an estimate for whatever was not measured.
@@ -147,14 +238,28 @@ class State(msgspec.Struct, eq=False):
     run_id: str
     agent: str = ""
     nonce: str = ""
+    format: int = FORMAT
+    tags: dict[str, str] = {}
     forked_from: str | None = None
     length: int = 0
     updated_at: float = 0.0
     tasks: list[Task] = msgspec.field(default_factory=list)
     task: Task = msgspec.field(default_factory=lambda: Task((), None, 0.0))
+    conversation: list[Task] = msgspec.field(default_factory=list)
+    by_message_id: dict[str, Task] = msgspec.field(default_factory=dict)
+    imported: tuple[Message, ...] = ()
+    queue: deque[MessageQueued] = msgspec.field(default_factory=deque)
+    steering: list[Steered] = msgspec.field(default_factory=list)
+    rewinds: int = 0
     prefix: Request | None = None
     history: History = msgspec.field(default_factory=History)
     calls: list[Call] = msgspec.field(default_factory=list)
+    unfinished: int = 0
+    # Unlike a dict, this finds its first item at once however many have been deleted before it.
+    to_run: OrderedDict[int, Call] = msgspec.field(default_factory=OrderedDict)
+    to_resolve: OrderedDict[int, Call] = msgspec.field(default_factory=OrderedDict)
+    takeovers: int = 0
+    progress_at_takeover: int = 0
     steps: list[Turn | Call] = msgspec.field(default_factory=list)
     outcomes: int = 0
     overflows: int = 0
@@ -204,13 +309,12 @@ class State(msgspec.Struct, eq=False):
             own = Request(
                 model=model, system=started.summary.instructions, sampling=prefix.sampling
             )
-            return Attempt(own, [transcript], 1, message_chars(transcript), at=started.at)
+            (alone := History()).add(transcript)
+            return Attempt(own, alone, 1, 1, alone.chars, at=started.at)
         if started.fallback is not None:
             prefix = msgspec.structs.replace(prefix, model=model)
-        messages, chars = history.messages, history.chars
-        return Attempt(
-            prefix, messages, len(messages), chars, history.sent, history.intact, started.at
-        )
+        size = (len(history.messages), history.chars, history.sent, history.intact)
+        return Attempt(prefix, history, len(history.log), *size, started.at)
 
     def key(self, step_id: str) -> str:
         """The idempotency key of a step: the same at every attempt, and in no other run."""

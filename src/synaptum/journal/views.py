@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 
 from synaptum.journal.records import ApprovalRequested, TaskFinished
 from synaptum.journal.state import Attempt, Call, State, Task, Turn
 from synaptum.journal.tree import child_id
-from synaptum.values.messages import ToolCall
 from synaptum.values.pending import Pending
 from synaptum.values.steps import (
     AnyStep,
@@ -63,12 +62,15 @@ def call_step(
         result=call.result,
         seen=call.seen,
         attempts=call.attempts,
-        error=call.lost or (PROCESS_STOPPED if phase is Phase.WAITING else None),
+        error=_loss(call) if call.lost or (phase is Phase.WAITING and call.unknown) else None,
         raised=call.raised,
         settled_by=call.settlement.by if call.settlement else None,
     )
     if isinstance(step, ToolStep):
-        return step
+        if call.wait is None:
+            return step
+        by = call.answer.by if call.answer else None
+        return msgspec.structs.replace(step, waits_for=call.wait.reason, answered_by=by)
     has_child = call.kind == "child" and (call.attempts or phase is Phase.ATTEMPTED)
     return msgspec.structs.replace(
         step,
@@ -82,26 +84,27 @@ def call_step(
 def approval_step(
     run_id: str, call: Call, request: ApprovalRequested, replayed: bool = False
 ) -> ApprovalStep:
-    decision = call.decision
+    decision, asked = call.decision, call.proposed or call.call
     return ApprovalStep(
         run_id=run_id,
         step_id=call.id,
         phase=Phase.WAITING if call.awaits_approval else Phase.COMPLETED,
         replayed=replayed,
         at=moment((decision or request).at),
-        call=_with_defaults(call),
+        call=msgspec.structs.replace(asked, arguments=asked.arguments | request.defaults),
         reason=request.reason,
         expires_at=moment(request.expires_at),
         approved=decision.approved if decision else None,
         by=decision.by if decision else None,
         comment=decision.reason if decision else None,
+        edited=call.call.arguments if call.proposed else None,
     )
 
 
 def final_step(run_id: str, task: Task, output: Any, replayed: bool = False) -> FinalStep[Any]:
     return FinalStep(
         run_id=run_id,
-        step_id=f"{task.steps[-1].number + 1:06d}-final",
+        step_id=f"{task.steps[-1].number + 1 if task.steps else 0:06d}-final",
         phase=Phase.COMPLETED,
         replayed=replayed,
         at=moment(task.end.at if task.end else None),
@@ -112,9 +115,9 @@ def final_step(run_id: str, task: Task, output: Any, replayed: bool = False) -> 
 
 def answer(task: Task) -> str | None:
     """The text of a finished task's answer."""
-    if isinstance(task.end, TaskFinished) and task.turn and task.turn.response:
-        return task.turn.response.message.text
-    return None
+    if not isinstance(task.end, TaskFinished):
+        return None
+    return task.turn.response.message.text if task.turn and task.turn.response else task.end.answer
 
 
 def timeline(run_id: str, task: Task, owned: bool) -> Iterator[AnyStep]:
@@ -128,8 +131,8 @@ def timeline(run_id: str, task: Task, owned: bool) -> Iterator[AnyStep]:
         if step.result:
             yield call_step(run_id, step, Phase.COMPLETED, True)
         elif step.attempts:
-            phase = Phase.WAITING if _is_uncertain(step, owned) else Phase.ATTEMPTED
-            yield call_step(run_id, step, phase, True)
+            waits = step.awaits_answer or _is_uncertain(step, owned)
+            yield call_step(run_id, step, Phase.WAITING if waits else Phase.ATTEMPTED, True)
     if (text := answer(task)) is not None:
         yield final_step(run_id, task, text, True)
 
@@ -139,30 +142,41 @@ def pending(
 ) -> tuple[Pending, ...]:
     """What waits for a person, `below` being what the open children wait for.
 
-    A cancelled task needs no approval, but its effects still count.
+    A cancelled task needs no approval or answer, but its effects still count.
     """
     found = list(below)
     for call in state.calls:
-        if _is_uncertain(call, owned):
-            found.append(_pending(state, call, None))
-        elif call.awaits_approval and not has_expired(call, now):
-            found.append(_pending(state, call, call.request))
+        asks = call.awaits_approval or call.awaits_answer
+        if _is_uncertain(call, owned) or (asks and not has_expired(call, now)):
+            found.append(_pending(state, call))
     return tuple(each for each in found if each.kind == "effect" or not state.task.cancel)
 
 
 def has_expired(call: Call, now: float) -> bool:
-    deadline = call.request.expires_at if call.request else None
-    return call.awaits_approval and deadline is not None and now > deadline
+    deadline = call.deadline
+    return deadline is not None and now >= deadline
+
+
+def due(state: State) -> float | None:
+    """When a run that nobody owns has something to do, though nothing is posted to it."""
+    task = state.task
+    if state.queue and (task.end or (task.failure is not None and not task.cancel)):
+        return 0.0
+    if task.cancel or task.failure is not None:
+        return None
+    return min(filter(None, (call.deadline for call in state.calls)), default=None)
 
 
 def status(state: State, owned: bool, asked: Sequence[Pending]) -> Status:
     task = state.task
-    if task.end is not None:
+    if task.end is not None and not state.queue:
         return Status.FINISHED if isinstance(task.end, TaskFinished) else Status.CANCELLED
     if owned:
         return Status.RUNNING
     if any(each.kind == "effect" for each in asked):
         return Status.UNCERTAIN
+    if state.queue and (task.end or task.cancel or task.failure is not None):
+        return Status.RESUMABLE
     if task.cancel:
         return Status.CANCELLED
     if task.failure is not None:
@@ -174,22 +188,37 @@ def _is_uncertain(call: Call, owned: bool) -> bool:
     return call.unknown and (not owned or call.lost is not None)
 
 
-def _with_defaults(call: Call) -> ToolCall:
-    if not (call.request and call.request.defaults):
-        return call.call
-    return msgspec.structs.replace(call.call, arguments=call.call.arguments | call.request.defaults)
+def _loss(call: Call) -> str:
+    return call.lost.error if call.lost else PROCESS_STOPPED
 
 
-def _pending(state: State, call: Call, request: ApprovalRequested | None) -> Pending:
+def editable(state: State, call: Call) -> dict[str, Any] | None:
+    """The schema of the arguments of a call that waits for approval, if the journal has it."""
+    if call.request and call.request.parameters is not None:
+        return call.request.parameters
+    tools = state.prefix.tools if state.prefix else ()
+    return next((tool.parameters for tool in tools if tool.name == call.call.name), None)
+
+
+def _pending(state: State, call: Call) -> Pending:
+    kind: Literal["approval", "effect", "wait"]
+    if call.request and call.awaits_approval:
+        kind, reason, since = "approval", call.request.reason, call.request.at
+        schema = editable(state, call)
+    elif call.wait:
+        kind, reason, since, schema = "wait", call.wait.reason, call.at, call.wait.schema
+    else:
+        kind, reason, since, schema = "effect", _loss(call), call.at, None
     return Pending(
-        kind="approval" if request else "effect",
+        kind=kind,
         run_id=state.run_id,
         step_id=call.id,
         tool=call.call.name,
-        arguments=_with_defaults(call).arguments,
-        reason=request.reason if request else call.lost or PROCESS_STOPPED,
-        since=datetime.fromtimestamp(request.at if request else call.at, UTC),
-        expires_at=moment(request.expires_at) if request else None,
+        arguments=call.arguments,
+        reason=reason,
+        since=datetime.fromtimestamp(since, UTC),
+        expires_at=moment(call.deadline),
         attempt=call.attempts,
         idempotency_key=state.key(call.id),
+        schema=schema,
     )

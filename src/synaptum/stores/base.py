@@ -20,7 +20,7 @@ from synaptum.values.steps import Status
 
 OPEN = (Status.RUNNING, Status.WAITING, Status.UNCERTAIN)
 CLOSED = (Status.FINISHED, Status.CANCELLED)
-STRETCH = 500
+YIELD_EVERY = 500
 """How many records, steps or runs to go through before the event loop gets a turn."""
 
 
@@ -85,12 +85,17 @@ class Stored(NamedTuple):
         return [*unseal(run_id, self.entries, self.length), *map(decode, self.inbox)]
 
 
-async def fold_stored(run_id: str, stored: Stored) -> State:
-    """The state that the checked journal adds up to, without the inbox."""
-    state = State(run_id)
-    for record in unseal(run_id, stored.entries, stored.length):
+async def fold_stored(
+    run_id: str, stored: Stored, state: State | None = None, checksum: int = 0
+) -> State:
+    """The state that the checked journal adds up to, without the inbox.
+
+    Given a `state` and its last `checksum`, the entries are those that come after it.
+    """
+    state = state or State(run_id)
+    for record in unseal(run_id, stored.entries, stored.length, state.length, checksum):
         apply(state, record)
-        if state.length % STRETCH == 0:
+        if state.length % YIELD_EVERY == 0:
             await asyncio.sleep(0)
     return state
 

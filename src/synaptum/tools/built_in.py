@@ -31,21 +31,21 @@ def recall_tool() -> AnyTool:
         search: Annotated[str, "Plain text to find, instead of reading"] = "",
     ) -> object:
         """Read or search a tool result that was cut or masked."""
-        call = ctx._job.call(step)
+        call = ctx._run.state.find_call(step)
         if call is None or call.result is None:
             raise ToolError(f"There is no result of step {step!r}. Copy the step from a notice.")
         text = call.result.text
         if start < 0 or length < 1 or start > max(len(text) - 1, 0):
             raise ToolError(f"Give a start from 0 to {len(text) - 1}, and a length of 1 or more.")
         # A page that was itself cut would need recalling in turn.
-        page = max((ctx._job.agent.limits.max_tool_chars or _PAGE) - _HEADER, 1)
+        page = max((ctx._run.agent.limits.max_tool_chars or _PAGE) - _HEADER, 1)
         if search:
             return _matches(text, search, start, min(length, page))
         end = min(start + min(length, page), len(text))
         media = [part for part in call.result.content if not isinstance(part, Text) and not start]
         return [Text(f"[characters {start} to {end} of {len(text)}]\n{text[start:end]}"), *media]
 
-    return recall
+    return msgspec.structs.replace(recall, built_in=True)
 
 
 def _matches(text: str, wanted: str, start: int, room: int) -> str:
@@ -82,7 +82,8 @@ def catalogue_tools(catalogue: Iterable[AnyTool]) -> tuple[AnyTool, AnyTool]:
         # A call that names one is journaled as a call to that tool, and never arrives here.
         raise ToolError(f"{name!r} is not in the catalogue. Find a tool with search_tools.")
 
-    return search_tools, call_tool
+    replace = msgspec.structs.replace
+    return replace(search_tools, built_in=True), replace(call_tool, built_in=True)
 
 
 class _Index:

@@ -55,15 +55,16 @@ class RemoteAgent(ABC):
 
 def remote_tool(remote: RemoteAgent) -> AnyTool:
     async def delegate(brief: Brief, ctx: ToolContext) -> object:
-        call = ctx._job.call(ctx.step_id)
+        call = ctx._run.state.find_call(ctx.step_id)
         if call.remote_task is None:
             started = await remote.start(brief, ctx)
             if isinstance(started, Happened):
                 return started.result
-            await ctx._job.remember_remote_task(call, started)
+            await ctx._run.remember_remote_task(call, started)
         return await _join(remote, call.remote_task, ctx)
 
-    return _described(delegate, remote.name, remote.description, remote.risk, remote.timeout)
+    made = _described(delegate, remote.name, remote.description, remote.risk, remote.timeout)
+    return msgspec.structs.replace(made, remote=remote)
 
 
 async def _join(remote: RemoteAgent, task_id: str, ctx: ToolContext) -> object:
@@ -71,7 +72,7 @@ async def _join(remote: RemoteAgent, task_id: str, ctx: ToolContext) -> object:
     joining = asyncio.ensure_future(remote.join(task_id, ctx))
     try:
         while not (await asyncio.wait([joining], timeout=LOOK_EVERY))[0]:
-            if await ctx._job.is_cancelled():
+            if await ctx._run.is_cancelled():
                 await remote.cancel(task_id)
                 raise ToolError("The task was cancelled. This call may or may not have run.")
         return joining.result()

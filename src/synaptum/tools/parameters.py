@@ -16,7 +16,7 @@ from synaptum.values.errors import ConfigurationError
 if TYPE_CHECKING:
     from synaptum.tools.validation import Validator
 
-_PLAIN = ((str, "string"), (int, "integer"), (float, "number"), (bool, "boolean"))
+PLAIN_TYPES = ((str, "string"), (int, "integer"), (float, "number"), (bool, "boolean"))
 
 
 class Parameter(NamedTuple):
@@ -42,7 +42,7 @@ class Parameter(NamedTuple):
         bare = self.annotation
         if get_origin(bare) is Annotated and all(isinstance(extra, str) for extra in self.extras):
             bare = bare.__origin__
-        return next((pair for pair in _PLAIN if pair[0] is bare), None)
+        return next((pair for pair in PLAIN_TYPES if pair[0] is bare), None)
 
 
 class Checker:
@@ -50,12 +50,12 @@ class Checker:
         self._tool, self._parameters = tool, parameters
         self._required = {name for name, each in parameters.items() if each.is_required}
         self._plain = {name: plain for name, each in parameters.items() if (plain := each.plain)}
-        self._is_plain = len(self._plain) == len(parameters)
-        self.schema = self._plain_schema() if self._is_plain else self._validator.schema
+        self.is_plain = len(self._plain) == len(parameters)
+        self.schema = self._plain_schema() if self.is_plain else self._validator.schema
 
     def validate(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
         """The values of known arguments. Raises `ToolError` for the model to read."""
-        if self._is_plain and self._required <= arguments.keys():
+        if self.is_plain and self._required <= arguments.keys():
             for name, value in arguments.items():
                 if type(value) is not self._plain[name][0]:
                     break

@@ -11,31 +11,60 @@ from typing import Any
 
 import msgspec
 
+from synaptum.tools.wait import Wait
 from synaptum.values.messages import Content, Document, Image, Text, ToolResult
 from synaptum.values.text import well_formed
+from synaptum.values.waits import JsonResult, WaitResult, WaitTerms
 
 _PARTS = (Text, Image, Document)
 _MOST_ITEMS = 1_000_000  # Of an iterator, which may never end.
 
 
-def to_result(call_id: str, value: object) -> ToolResult:
+def to_result(call_id: str, value: object, typed: bool = False) -> ToolResult:
+    """With `typed`, a value that had to be written as JSON gives a `JsonResult`."""
     if type(value) is str:
         return ToolResult(call_id, (Text(well_formed(value)),))
+    if isinstance(value, Wait):
+        return WaitResult(call_id, (Text(value.reason),), terms=_terms(value))
+    if isinstance(value, WaitResult):
+        return value
     if isinstance(value, ToolResult):
-        return ToolResult(call_id, to_content(value.content), bool(value.is_error))
+        kind = JsonResult if isinstance(value, JsonResult) else ToolResult
+        return kind(call_id, to_content(value.content), bool(value.is_error))
+    if typed and not _has_parts(value):
+        value = to_json(value)
+        return (ToolResult if isinstance(value, str) else JsonResult)(call_id, to_content(value))
     return ToolResult(call_id, to_content(value))
+
+
+def _terms(wait: Wait[Any]) -> WaitTerms:
+    seconds = None if wait.expires_in is None else wait.expires_in.total_seconds()
+    name = getattr(wait.answer, "__name__", None)
+    return WaitTerms(wait.reason, wait._schema, seconds, to_json(wait.otherwise), name)
+
+
+def _has_parts(value: object) -> bool:
+    items = value if isinstance(value, (list, tuple)) else [value]
+    return any(isinstance(item, _PARTS) for item in items)
+
+
+def to_json(value: object) -> Any:
+    """Any value as strings, numbers, lists and dicts."""
+    try:
+        return _plain(value, ())
+    except Exception:
+        return _last_resort(value)
 
 
 def to_content(value: object) -> tuple[Content, ...]:
     """Text stays text, parts stay parts, and the rest becomes JSON."""
-    if isinstance(value, _PARTS):
-        value = [value]
-    if isinstance(value, (list, tuple)) and any(isinstance(item, _PARTS) for item in value):
-        return tuple(map(_part, value))
+    if _has_parts(value):
+        return tuple(map(_part, value if isinstance(value, (list, tuple)) else [value]))
     return (Text(to_text(value)),)
 
 
 def to_text(value: object) -> str:
+    """A value as a model would be given it: text as it is, and anything else as JSON."""
     try:
         plain = _plain(value, ())
         return plain if isinstance(plain, str) else msgspec.json.encode(plain).decode()

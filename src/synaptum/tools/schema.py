@@ -45,6 +45,25 @@ def simplify(schema: Schema) -> Schema:
     return result
 
 
+def closed(schema: Any) -> Any:
+    """A copy in which an object with named fields takes no others, unless it asks for them."""
+    if not isinstance(schema, dict):
+        return schema
+    own = dict(schema)
+    for key, value in schema.items():
+        if key in _ONE_SCHEMA:
+            own[key] = closed(value)
+        elif key in _SCHEMA_LISTS:
+            own[key] = [closed(item) for item in value]
+        elif key in (*_SCHEMA_MAPS, "$defs"):
+            own[key] = {name: closed(item) for name, item in value.items()}
+    return (
+        {**own, "additionalProperties": own.get("additionalProperties", False)}
+        if "properties" in own
+        else own
+    )
+
+
 def welcomes_unknown_fields(node: Any) -> bool:
     """Whether some object in a schema has named fields and asks for others too."""
     if isinstance(node, list):

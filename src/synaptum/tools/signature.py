@@ -14,7 +14,7 @@ import msgspec
 
 from synaptum.tools.context import ToolContext
 from synaptum.tools.parameters import Checker, Parameter, unusable
-from synaptum.values.errors import ToolError
+from synaptum.values.errors import ConfigurationError, ToolError
 
 _EMPTY = inspect.Parameter.empty
 _PARAMETER_NOTES = re.compile(
@@ -38,7 +38,7 @@ class Signature:
         self.description, described = _read_docstring(source)
         self._context: list[str] = []
         self._positional: list[str] = []
-        self._defaults: dict[str, Any] = {}
+        self.defaults: dict[str, Any] = {}
         fields = {}
         for parameter in _parameters(function):
             annotation = self._annotation(parameter, source, scope)
@@ -48,10 +48,12 @@ class Signature:
                 self._context.append(parameter.name)
             else:
                 fields[parameter.name] = self._field(parameter, annotation, described)
+        self.returns = self._returned(function, source, scope)
         self._checker = Checker(name, fields)
+        self.is_plain = self._checker.is_plain
         self.schema: dict[str, Any] = self._checker.schema | {"additionalProperties": False}
         self.schema.pop("description", None)
-        for key, default in _as_json(self._defaults).items():
+        for key, default in _as_json(self.defaults).items():
             self.schema["properties"][key].setdefault("default", default)
 
     def bind(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
@@ -63,11 +65,22 @@ class Signature:
                 f"unknown argument {unknown[:200]}; "
                 f"{self._name} takes {', '.join(known) or 'no arguments'}"
             )
-        return self._defaults | self._checker.validate(arguments)
+        return self.defaults | self._checker.validate(arguments)
 
     def arrange(self, values: dict[str, Any], ctx: ToolContext) -> tuple[list[Any], dict[str, Any]]:
         keywords = values | dict.fromkeys(self._context, ctx)
         return [keywords.pop(name) for name in self._positional], keywords
+
+    def _returned(self, function: Callable[..., Any], source: Any, scope: Mapping[str, Any]) -> Any:
+        """Only a workflow needs it, so one that cannot be resolved counts as `Any`."""
+        annotation = inspect.signature(function).return_annotation
+        parameter = inspect.Parameter(
+            "result", inspect.Parameter.KEYWORD_ONLY, annotation=annotation
+        )
+        try:
+            return self._annotation(parameter, source, scope)
+        except ConfigurationError:
+            return Any
 
     def _annotation(
         self, parameter: inspect.Parameter, source: Any, scope: Mapping[str, Any]
@@ -99,7 +112,7 @@ class Signature:
         if type(default).__module__ == "pydantic.fields":  # `n: int = Field(5, gt=0)`
             return Parameter(Annotated[annotation, default], True, note)
         if default is not _EMPTY:
-            self._defaults[parameter.name] = default
+            self.defaults[parameter.name] = default
         return Parameter(annotation, default is _EMPTY, note)
 
 

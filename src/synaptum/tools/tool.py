@@ -27,7 +27,17 @@ R = TypeVar("R")
 
 
 class Parameters(Protocol):
-    """How a model's JSON becomes a function's arguments."""
+    """How a model's JSON becomes a function's arguments.
+
+    Attributes:
+        defaults: The values of the parameters that have a plain default.
+        is_plain: Whether binding runs none of the user's code, such as a validator.
+        returns: The function's return annotation.
+    """
+
+    defaults: dict[str, Any]
+    is_plain: bool
+    returns: Any
 
     def bind(self, arguments: Mapping[str, Any]) -> dict[str, Any]: ...
 
@@ -37,7 +47,12 @@ class Parameters(Protocol):
 
 
 class Tool(ToolDefinition, Generic[P, R], frozen=True, eq=False):
-    """What `@tool` makes. Calling it calls the function as it is, which suits a unit test."""
+    """What `@tool` makes. Calling it calls the function as it is, which suits a unit test.
+
+    Attributes:
+        built_in: Whether the runtime added it. Such a tool reads only the run itself.
+        remote: The remote agent that it stands for, if it stands for one.
+    """
 
     function: Callable[P, R]
     _parameters: Parameters
@@ -45,6 +60,9 @@ class Tool(ToolDefinition, Generic[P, R], frozen=True, eq=False):
     idempotent: bool = False
     timeout: float | None = None
     reconcile: Callable[..., Any] | None = None
+    lands_within: float | None = None
+    built_in: bool = False
+    remote: Any = None
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         return self.function(*args, **kwargs)
@@ -63,7 +81,14 @@ async def run_tool(
     tool: AnyTool, call_id: str, values: dict[str, Any], ctx: ToolContext
 ) -> ToolResult:
     args, kwargs = tool._parameters.arrange(values, ctx)
-    read = functools.partial(to_result, call_id)
+    invocation = ctx._invocation
+
+    def read(value: object) -> ToolResult:
+        if invocation is None:
+            return to_result(call_id, value)
+        invocation.result = to_result(call_id, value, invocation.typed)
+        return invocation.result
+
     result: ToolResult = await calling.call(tool.function, args, kwargs, ctx.idempotency_key, read)
     return result
 
@@ -94,6 +119,7 @@ def tool(
     idempotent: bool = False,
     timeout: float | None = None,
     reconcile: Callable[..., Any] | None = None,
+    lands_within: float | None = None,
 ) -> Tool[P, R]: ...
 @overload
 def tool(
@@ -103,6 +129,7 @@ def tool(
     idempotent: bool = False,
     timeout: float | None = None,
     reconcile: Callable[..., Any] | None = None,
+    lands_within: float | None = None,
 ) -> Callable[[Callable[P, R]], Tool[P, R]]: ...
 def tool(
     function: Callable[..., Any] | None = None,
@@ -113,6 +140,7 @@ def tool(
     idempotent: bool = False,
     timeout: float | None = None,
     reconcile: Callable[..., Any] | None = None,
+    lands_within: float | None = None,
 ) -> Any:
     """Make a tool of a function. A plain one runs on a thread, off the event loop.
 
@@ -122,16 +150,21 @@ def tool(
         name: What the model calls it, if not the function's name.
         risk: What it can do to the world. Policies read this.
         idempotent: Whether running it twice with one idempotency key is the same as running it
-            once. Only then is it repeated after a crash without anyone being asked.
+            once. Only then is it repeated, after a crash or a failure, without anyone being asked.
         timeout: The seconds that it may take.
         reconcile: Finds out whether an attempt with an unknown outcome had its effect. It takes a
             `ToolContext` and then any of the tool's arguments by name, and returns
             `Happened(result)`, `NotHappened()`, or `None` to leave it to a person.
+        lands_within: The longest that the effect can take to happen and to show in `reconcile`'s
+            lookup once an attempt has ended, in seconds. `NotHappened()` is believed only after
+            that. By default it is 10 seconds, and after a timeout it is never believed.
     """
     if not isinstance(risk, Risk):
         raise ConfigurationError(f"risk is {risk!r}. Use Risk.READ, WRITE or DESTRUCTIVE.")
     if timeout is not None:
         require_number("timeout", timeout, least=0.001, whole=False)
+    if lands_within is not None:
+        require_number("lands_within", lands_within, least=0, whole=False)
 
     def decorate(function: Callable[..., Any], depth: int = 1) -> AnyTool:
         function = function.function if isinstance(function, Tool) else function
@@ -140,7 +173,9 @@ def tool(
         signature = Signature(called, function, sys._getframe(depth).f_locals)
         _check_reconcile(called, reconcile, signature.schema["properties"])
         definition = (called, signature.description, signature.schema)
-        return Tool(*definition, function, signature, risk, idempotent, timeout, reconcile)
+        return Tool(
+            *definition, function, signature, risk, idempotent, timeout, reconcile, lands_within
+        )
 
     return decorate if function is None else decorate(function, 2)
 

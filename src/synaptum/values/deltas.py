@@ -1,4 +1,4 @@
-"""Pieces of a reply on its way. They are not journaled; the reply they add up to is."""
+"""News of a step in progress. It is not journaled; the step's outcome is."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from synaptum.values.messages import Value
 
 
 class Delta(Value, frozen=True, kw_only=True):
-    """A piece of the model step that `run_id` and `step_id` name. Providers leave both empty."""
+    """A piece of the step that `run_id` and `step_id` name. Providers leave both empty."""
 
     run_id: str = ""
     step_id: str = ""
@@ -34,3 +34,9 @@ class ToolCallDelta(Delta, frozen=True):
 
 class Discard(Delta, frozen=True):
     """Drop the deltas of this step that you have: that attempt failed, or its answer is void."""
+
+
+class Progress(Delta, frozen=True):
+    """What a running tool reported through `ctx.progress`."""
+
+    text: str

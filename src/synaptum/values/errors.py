@@ -8,7 +8,9 @@ SynaptumError
 ├── LimitExceeded
 ├── ToolError
 ├── RunBusy
+│   └── ConversationBusy (also a ConfigurationError)
 ├── RunCancelled
+├── RunFailed
 ├── DecisionError
 ├── JournalError
 │   └── RunNotFound
@@ -20,6 +22,7 @@ from __future__ import annotations
 
 from synaptum.values.pending import Pending
 from synaptum.values.requests import Response
+from synaptum.values.steps import Status
 
 
 class SynaptumError(Exception):
@@ -98,8 +101,27 @@ class RunBusy(SynaptumError):
     """The run has another owner."""
 
 
+class ConversationBusy(RunBusy, ConfigurationError):
+    """A message was not taken, because the conversation has not finished with an earlier one.
+
+    Attributes:
+        status: Whether it is running, waiting for something, or stopped.
+        pending: What it waits for.
+    """
+
+    def __init__(
+        self, message: str, status: Status = Status.RUNNING, pending: tuple[Pending, ...] = ()
+    ) -> None:
+        super().__init__(message)
+        self.status, self.pending = status, pending
+
+
 class RunCancelled(SynaptumError):
     """Someone cancelled the run's task."""
+
+
+class RunFailed(SynaptumError):
+    """A run that was being followed stopped with an error, which the message repeats."""
 
 
 class DecisionError(SynaptumError):
@@ -123,7 +145,8 @@ class RunNotFound(JournalError):
 
 
 class Suspended(SynaptumError):
-    """The run needs a person. Decide what is `pending`, then run it again with the same id."""
+    """The run needs a person or an answer. Decide what is `pending`, then run it again with the
+    same id."""
 
     def __init__(self, message: str, pending: tuple[Pending, ...] = ()) -> None:
         super().__init__(message)

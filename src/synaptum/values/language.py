@@ -24,6 +24,14 @@ def say(english: str, spanish: str) -> str:
     return spanish if is_spanish() else english
 
 
+def for_model(english: str, spanish: str) -> str:
+    """Words for a model. They are written after an effect, which a bad setting must not lose."""
+    try:
+        return say(english, spanish)
+    except ConfigurationError:
+        return english
+
+
 def number(value: float, spec: str = ",") -> str:
     """Format a number with the language's separators: 45,472 or 45.472."""
     text = format(value, spec)

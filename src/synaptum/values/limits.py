@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any
 
 from synaptum.values.errors import ConfigurationError
 
@@ -15,7 +17,8 @@ class Limits:
         max_steps: Model turns. One more raises `LimitExceeded`.
         max_tool_chars: Characters of one tool result that the model sees; `None` for all of them.
             The journal keeps the whole result either way.
-        max_retries: Times that a model call is repeated after a failure that may pass.
+        max_retries: Times that a model call is repeated after a failure that may pass. It also
+            bounds the repeats of an idempotent tool that writes.
         max_retry_wait: The longest wait before a retry, in seconds, whatever the provider asks.
         max_corrections: Times in a row that a cut, empty or invalid answer is sent back to the
             model. One more raises `BadAnswer`.
@@ -37,6 +40,21 @@ class Limits:
         require_number("Limits.max_depth", self.max_depth, least=0)
         if self.max_tool_chars is not None:
             require_number("Limits.max_tool_chars", self.max_tool_chars, least=1)
+
+
+def require(name: str, value: object, kind: Any, wanted: str) -> None:
+    """Raise `ConfigurationError` unless the argument `name` is of this kind."""
+    if not isinstance(value, kind):
+        raise ConfigurationError(f"{name} is of type {type(value).__name__}. Give {wanted}.")
+
+
+def require_expiry(wait: object) -> None:
+    # A deadline that no datetime can hold would make the run unreadable.
+    if not (wait is None or (isinstance(wait, timedelta) and abs(wait.days) <= 365_250)):
+        raise ConfigurationError(
+            f"expires_in is {wait!r}. Give a timedelta of up to 1,000 years, such as "
+            "timedelta(hours=4), or None for no expiry."
+        )
 
 
 def require_number(name: str, value: object, *, least: float, whole: bool = True) -> None:

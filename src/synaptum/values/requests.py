@@ -64,6 +64,8 @@ class Finish(StrEnum):
     """It declined, or a filter withheld its answer."""
     PAUSED = "paused"
     """The provider interrupted a turn that has more to come."""
+    CANCELLED = "cancelled"
+    """Someone stopped it with `control.cancel(now=True)`. The reply is what had arrived by then."""
     UNKNOWN = "unknown"
     """The provider gave a reason that Synaptum does not know: see `Response.raw_finish`."""
 

@@ -27,7 +27,7 @@ class Phase(StrEnum):
     FAILED = "failed"
     """This attempt at a model call failed. Another may follow."""
     WAITING = "waiting"
-    """It needs a person: to approve a call, or to say whether an effect happened."""
+    """It needs an approval, an answer, or someone to say whether an effect happened."""
 
 
 class Status(StrEnum):
@@ -38,7 +38,7 @@ class Status(StrEnum):
     RESUMABLE = "resumable"
     """Nobody is running it and it needs no decision: run it again to continue."""
     WAITING = "waiting"
-    """It needs an approval."""
+    """It needs an approval, or the answer to a tool's `Wait`."""
     UNCERTAIN = "uncertain"
     """It has an effect whose outcome is unknown."""
     FAILED = "failed"
@@ -109,6 +109,8 @@ class ToolStep(Step, frozen=True, kw_only=True):
         error: How the outcome was lost, if it ever was unknown.
         settled_by: Who said whether the effect had happened, if someone had to.
         raised: The type of the last exception that the tool raised, other than `ToolError`.
+        waits_for: The reason of the `Wait` that the tool returned, if it returned one.
+        answered_by: Who answered that wait. It stays `None` if the deadline came first.
     """
 
     call: ToolCall
@@ -118,6 +120,8 @@ class ToolStep(Step, frozen=True, kw_only=True):
     error: str | None = None
     settled_by: str | None = None
     raised: str | None = None
+    waits_for: str | None = None
+    answered_by: str | None = None
 
 
 class DelegateStep(Step, frozen=True, kw_only=True):
@@ -161,6 +165,7 @@ class ApprovalStep(Step, frozen=True, kw_only=True):
         approved: The decision, once there is one.
         by: Who decided; `None` if the request expired.
         comment: The reason that they gave.
+        edited: The arguments that they approved in place of the call's, if they edited them.
     """
 
     call: ToolCall
@@ -169,6 +174,7 @@ class ApprovalStep(Step, frozen=True, kw_only=True):
     approved: bool | None = None
     by: str | None = None
     comment: str | None = None
+    edited: dict[str, Any] | None = None
 
 
 class FinalStep(Step, Generic[OutputT], frozen=True, kw_only=True):

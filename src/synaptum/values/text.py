@@ -6,6 +6,8 @@ import os
 import re
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+_URL = re.compile(r"(?:://[^\s/]*|\burl: )/[^\s'\"?]*")
+_OPAQUE_SEGMENT = re.compile(r"(?<=[^/]/)(?=[\w:-]{0,64}\d)[\w:-]{0,64}?[^\W_]{20}[\w:-]*")
 _SECRET_WORD = r"(?:pass(?:word|wd|phrase)|pwd|secret|token|(?:api|access|private)[_-]?key)"
 _SECRET_VARIABLE = re.compile(r"(?:PASSWORD|PASSWD|SECRET|TOKEN|KEY|CREDENTIALS?)$", re.IGNORECASE)
 # The first group of each pattern is kept, and the rest of the match is masked.
@@ -15,7 +17,10 @@ _CREDENTIALS = (
     r"(?i)(\bbearer )(?=[\w.~+/=-]{0,64}\d)[\w.~+/=-]{8,}",
     rf"(?i)({_SECRET_WORD}['\"]?\s{{0,8}}[:=]\s{{0,8}}b?(['\"])).{{1,4096}}?(?=\2)",
     rf"(?i)({_SECRET_WORD}(?:=|: ))[^\s'\"&,;)]+",
-    r"(?i)([?&](?:key|sig|signature|x-amz-signature)=)[^\s'\"&]+",
+    # In a URL: a parameter named like a secret, and a value, user or path segment shaped like one.
+    r"(?i)([?&#][\w.-]{0,40}(?:key|sig|auth|pass|code|app_?id|cred|sess)[\w.-]{0,20}=)[^\s'\"&]+",
+    r"([?&#][\w.-]{1,64}=)(?=[\w%.~+/=-]{16}|(?=\w{0,15}\d)(?=\w{0,15}[^\W\d])\w{8})[^\s'\"&]+",
+    r"(://)[^\s/:@]{16,256}(?=@)",
     r"()\b(?:[sr]k[-_]|gh[pousr]_|github_pat_|glpat-|xox[abprs]-|hf_|AIza)[\w-]{12,}",
     r"()\b(?:AKIA|ASIA)[A-Z0-9]{16}\b",
     r"()(?<![\w-])eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*",
@@ -37,7 +42,7 @@ def mask_credentials(text: str) -> str:
             text = text.replace(value, "***")
     for pattern in _CREDENTIALS:
         text = re.sub(pattern, r"\1***", text)
-    return text
+    return _URL.sub(lambda url: _OPAQUE_SEGMENT.sub("***", url[0]), text)
 
 
 def describe_error(error: BaseException) -> str:

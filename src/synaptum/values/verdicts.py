@@ -9,7 +9,7 @@ from decimal import Decimal
 from enum import IntEnum
 from typing import Any
 
-from synaptum.values.errors import ConfigurationError
+from synaptum.values.limits import require_expiry
 from synaptum.values.prices import Prices
 
 
@@ -65,13 +65,7 @@ class Ask:
     expires_in: timedelta | None = None
 
     def __post_init__(self) -> None:
-        wait = self.expires_in
-        # A deadline that no datetime can hold would make the run unreadable.
-        if not (wait is None or (isinstance(wait, timedelta) and abs(wait.days) <= 365_250)):
-            raise ConfigurationError(
-                f"expires_in is {wait!r}. Give a timedelta of up to 1,000 years, such as "
-                "timedelta(hours=4), or None for no expiry."
-            )
+        require_expiry(self.expires_in)
 
 
 Verdict = Deny | Stop | Ask | None

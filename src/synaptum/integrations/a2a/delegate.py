@@ -13,14 +13,13 @@ from a2a.client import A2ACardResolver, A2AClientError, Client, ClientConfig, Cl
 from a2a.types import TaskState
 from a2a.utils import errors
 
-from synaptum.blueprint import require
 from synaptum.integrations._addresses import checked_headers, checked_url, may_use_proxy, origin
 from synaptum.integrations._tracing import trace_headers
 from synaptum.integrations.a2a.parts import content_of
 from synaptum.tools.context import ToolContext
 from synaptum.tools.delegates import RemoteAgent
 from synaptum.values.errors import ConfigurationError, ToolError, UncertainEffect
-from synaptum.values.limits import require_number
+from synaptum.values.limits import require, require_number
 from synaptum.values.messages import Content, Text, text_of
 from synaptum.values.pending import Happened
 from synaptum.values.text import describe_error

@@ -14,7 +14,6 @@ import uvicorn
 from starlette.types import ASGIApp
 
 from synaptum.agent import Agent
-from synaptum.blueprint import require
 from synaptum.gateways.base import Gateway
 from synaptum.gateways.environment import gateway_from_environment
 from synaptum.integrations._addresses import checked_url, is_loopback
@@ -25,6 +24,7 @@ from synaptum.session import Session
 from synaptum.stores.base import Checkpointer
 from synaptum.stores.memory import MemoryCheckpointer
 from synaptum.values.errors import ConfigurationError
+from synaptum.values.limits import require
 
 _log = logging.getLogger("synaptum")
 

@@ -31,6 +31,9 @@ class _Values(dict[str, Any]):
 class SchemaParameters:
     """The `Parameters` of a tool that has a JSON Schema in place of a signature."""
 
+    is_plain = False
+    returns: Any = Any
+
     def __init__(self, name: str, schema: dict[str, Any]) -> None:
         properties = schema.get("properties")
         is_listed = isinstance(properties, dict)
@@ -40,7 +43,7 @@ class SchemaParameters:
         # An empty registry, or jsonschema would fetch any URL that the server put in a `$ref`.
         kind = validator_for(schema, default=Draft202012Validator)
         self._validator = kind(schema, registry=Registry())
-        self._defaults = {
+        self.defaults = {
             key: about["default"]
             for key, about in self._properties.items()
             if isinstance(about, dict) and "default" in about
@@ -53,7 +56,7 @@ class SchemaParameters:
             raise ToolError(f"{self._name} takes {takes}, and not {preview(', '.join(unknown))}")
         if problems := self._problems(dict(arguments)):
             raise ToolError("; ".join(problems))
-        values = _Values({**self._defaults, **arguments})
+        values = _Values({**self.defaults, **arguments})
         values.given = dict(arguments)
         return values
 

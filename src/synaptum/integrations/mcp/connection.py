@@ -19,7 +19,6 @@ from synaptum.values.errors import ToolError
 from synaptum.values.text import describe_error
 
 START_TIMEOUT = 60.0
-_REFUSALS = (types.INVALID_PARAMS, types.METHOD_NOT_FOUND)
 _log = logging.getLogger("synaptum")
 
 
@@ -44,10 +43,6 @@ class Connection:
         except ConnectionClosedError as error:
             if _never_left(error.__cause__):
                 raise self._unreachable(error) from error
-            raise
-        except MCPError as error:
-            if error.code in _REFUSALS:
-                raise ToolError(f"Not run: the MCP server refused it: {error}") from error
             raise
 
     async def close(self) -> None:

@@ -17,7 +17,7 @@ from opentelemetry import trace
 from opentelemetry.trace import Span, SpanKind, StatusCode, Tracer, TracerProvider
 
 from synaptum import Observer, observe
-from synaptum.engine.closing import closing
+from synaptum.engine.cleanup import closing
 from synaptum.gateways.base import Gateway
 from synaptum.integrations import _tracing
 from synaptum.integrations.otel import attributes, contents

@@ -13,9 +13,9 @@ from temporalio.client import Client, WorkflowExecutionStatus
 from temporalio.service import RPCError, RPCStatusCode
 
 from synaptum import Agent, ConfigurationError, MemoryCheckpointer, Run, Session
-from synaptum.blueprint import TaskInput, content_of, output_of, require
-from synaptum.engine.job import Order
-from synaptum.integrations.temporal import connection, following, journal, serving
+from synaptum.agent import output_of
+from synaptum.inputs import TaskInput, request_for
+from synaptum.integrations.temporal import connection, following, serving
 from synaptum.integrations.temporal.activity import MakeSession, Rounds
 from synaptum.integrations.temporal.workflow import (
     WAKE,
@@ -24,12 +24,12 @@ from synaptum.integrations.temporal.workflow import (
     task_queue,
     workflow_id,
 )
+from synaptum.runner import submit
 from synaptum.session import checked_run_id
 from synaptum.stores import Checkpointer
 from synaptum.stores.postgres.store import LEASE
-from synaptum.values.limits import require_number
+from synaptum.values.limits import require, require_number
 from synaptum.values.steps import AnyStep
-from synaptum.values.text import well_formed
 
 
 class Fleet:
@@ -79,15 +79,9 @@ class Fleet:
         name = agent.name if isinstance(agent, Agent) else agent
         if not (isinstance(name, str) and name.strip() and name.isprintable()):
             raise ConfigurationError(f"agent is {agent!r}. Give an Agent, or an agent's name.")
-        require("message_id", message_id, str | None, "a string")
-        order = Order(
-            run_id=Session(run_id).run_id,
-            content=content_of(task),
-            follow_up=follow_up,
-            message_id=message_id and well_formed(message_id),
-        )
+        order = request_for(Session(run_id).run_id, task, follow_up, message_id, (), {})
         client = await self._connected()
-        if (await journal.record_task(self._store, name, order)).end is None:
+        if await submit.record(self._store, name, order, keep=False):
             with connection.explained(client, f"Run {order.run_id!r} is stored: submit it again."):
                 await client.start_workflow(
                     Supervise.run,

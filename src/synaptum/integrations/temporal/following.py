@@ -22,7 +22,7 @@ from synaptum import (
     SynaptumError,
     ToolError,
 )
-from synaptum.engine.job import OutputType
+from synaptum.engine.spec import OutputType
 from synaptum.stores import Checkpointer
 from synaptum.values.steps import AnyStep
 

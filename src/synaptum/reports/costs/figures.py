@@ -12,8 +12,9 @@ from typing import Literal
 from synaptum.context.prefix import prefix_changes
 from synaptum.context.size import CHARS_PER_TOKEN, message_chars, part_chars, prefix_chars
 from synaptum.journal.run_state import RunState
-from synaptum.journal.state import Attempt, Call, State, Turn
+from synaptum.journal.state import Attempt, Turn
 from synaptum.reports.costs import wording
+from synaptum.tools.built_in import CALL_TOOL
 from synaptum.values.language import say
 from synaptum.values.messages import Role
 from synaptum.values.prices import Prices, cost_of
@@ -120,7 +121,7 @@ def economy(state: RunState, *, prices: Prices = None) -> Economy:
         cache_ratio=(usage.cache_read or 0) / (usage.input or 1) if is_measured else None,
         growth=_growth([row.usage.input for row in rows if not row.summary]),
         rows=rows,
-        context=_context(state._state, turns[-1]) if turns else {},
+        context=_context(turns[-1]) if turns else {},
         cache_breaks=tuple(_breaks(turns, prices)),
         failed_attempts=tuple(_failures(steps)),
         children=children,
@@ -147,15 +148,15 @@ def _growth(inputs: Sequence[int | None]) -> float | None:
     return (inputs[-1] - inputs[0]) / (len(inputs) - 1)
 
 
-def _context(state: State, turn: Turn) -> dict[str, int]:
+def _context(turn: Turn) -> dict[str, int]:
     sent = turn.attempts[-1]
     sizes = Counter({"(instructions)": len(sent.prefix.system or "")})
     sizes["(tool definitions)"] = prefix_chars(Request(tools=sent.prefix.tools))
-    # The results in view are always the latest ones, so they pair off from the end.
-    calls = [step for step in state.steps[: turn.number] if isinstance(step, Call)]
-    for message in reversed(sent.request().messages):
-        for result in reversed(message.results):
-            sizes[calls.pop().call.name] += part_chars(result)
+    messages = sent.request().messages
+    for index, message in reversed(list(enumerate(messages))):
+        for call, result in zip(messages[index - 1].calls, message.results, strict=False):
+            meant = call.arguments.get("name") if call.name == CALL_TOOL else None
+            sizes[str(meant or call.name)] += part_chars(result)
         if message.role is not Role.TOOL:
             sizes["(user)" if message.role is Role.USER else "(model)"] += message_chars(message)
     return {name: size for name, size in sizes.most_common() if size}
@@ -207,9 +208,9 @@ def _paid_again(last: Turn, turn: Turn, kept: int) -> int:
 def _new_chars(attempt: Attempt) -> int:
     """The last reply and what came after it, which no cache could have had."""
     size = 0
-    for index in reversed(range(attempt.count)):
-        size += message_chars(attempt.messages[index])
-        if attempt.messages[index].role is Role.ASSISTANT:
+    for message in reversed(attempt.request().messages):
+        size += message_chars(message)
+        if message.role is Role.ASSISTANT:
             break
     return size
 

@@ -118,7 +118,13 @@ def _as_it_ran(state: State) -> Iterator[_Sent]:
 def _again(state: State, cap: int | None, compaction: Compaction | None) -> Iterator[_Sent]:
     """Put the stored replies and whole results through the engine's own planner."""
     history, last = History(), None
+    marks: dict[int, int] = {}
+    for message in state.imported:
+        history.add(message)
     for task in state.tasks:
+        if task.number and (rewind := state.tasks[task.number - 1].rewound):
+            history = history.as_of(marks[rewind.task])
+        marks[task.number] = len(history.log)
         history.add_task(Message(Role.USER, task.content))
         for turn in task.steps:
             if not (isinstance(turn, Turn) and turn.response and not turn.summary):

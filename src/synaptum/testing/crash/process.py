@@ -67,6 +67,7 @@ class Process(Checkpointer):
 
     def __init__(self, store: Checkpointer, plan: Plan) -> None:
         self.location, self.patience = store.location, store.patience
+        self.clock = store.clock
         self.dead = False
         self.remote_tasks: dict[tuple[str, int], str] = {}
         self._store, self._plan = store, plan

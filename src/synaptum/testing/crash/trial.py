@@ -23,6 +23,7 @@ from synaptum import (
     control,
 )
 from synaptum.stores import Checkpointer
+from synaptum.testing.clock import FakeClock
 from synaptum.testing.common import Maker, Place, family, opened, resolved
 from synaptum.testing.crash.process import Killed, Plan, Point, Process
 from synaptum.testing.crash.witness import Model, Sightings, Witness
@@ -68,6 +69,7 @@ class Trial:
         scenario = self._scenario
         self.world = await resolved(scenario.world()) if scenario.world else None
         async with await opened(scenario.store) as store:
+            store.clock = FakeClock()
             while True:
                 process = Process(store, self.plan)
                 try:
@@ -88,9 +90,10 @@ class Trial:
         session = Session(RUN_ID, gateway, process, deps=self.world)
         while (index := self._task) < len(tasks):
             try:
-                await agent.run(
+                async for _ in agent.run(
                     tasks[index], session=session, follow_up=index > 0, message_id=str(index)
-                )
+                ):
+                    pass
             except Suspended as suspended:
                 process.require_life()
                 if not suspended.pending:

@@ -71,7 +71,7 @@ class Invoked:
 
     async def outcome(self) -> object:
         """What a person would find on looking up the remote task whose id was lost."""
-        remote = self.ctx._job.agent.remotes[self.name]
+        remote = self.tool.remote
         try:
             return await remote.join(self.started, self.ctx)
         except ToolError as error:
@@ -135,9 +135,8 @@ class Witness:
     async def invoke_tool(self, call: ToolCall, ctx: ToolContext) -> ToolResult:
         events = [f"{call.name} runs in step {ctx.step_id}"]
         self._process.reach("before", events, ctx.run_id, in_tool=True)
-        assert ctx._bound is not None
         calls = self._seen.invoked[Place(ctx.run_id, ctx.step_id)]
-        invoked = Invoked(ctx._bound[0], ctx, self._seen.life, any(c.started for c in calls))
+        invoked = Invoked(ctx.tool, ctx, self._seen.life, any(c.started for c in calls))
         calls.append(invoked)
         work = asyncio.ensure_future(self._perform(call, ctx, invoked))
         try:

@@ -80,7 +80,7 @@ class Player:
                 f"{recorded.result.text[:200]!r}"
             )
         self._played[place] += 1
-        if call.name in ctx._job.agent.built_in:
+        if ctx.tool.built_in:
             # These only read the run and the agent. A search is how a changed catalogue shows.
             return await FakeGateway().invoke_tool(call, ctx)
         return recorded.result

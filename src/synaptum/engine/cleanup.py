@@ -1,9 +1,10 @@
-"""Closing an async generator from inside the one that iterates it."""
+"""Finishing things properly while a task is being cancelled or a generator closed."""
 
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable
+from contextlib import suppress
 from typing import Generic, TypeVar
 
 T = TypeVar("T")
@@ -33,3 +34,15 @@ async def close(events: AsyncIterator[object], *, unwinding: bool = True) -> Non
     finally:
         if not getattr(events, "ag_running", False) and (aclose := getattr(events, "aclose", None)):
             await aclose()
+
+
+async def despite_cancellation(work: Awaitable[T]) -> T:
+    """Await something to its end, in a task that is being cancelled and will say so afterwards.
+
+    One shield is not enough, since a web server's cancel scope cancels again at every await.
+    """
+    future = asyncio.ensure_future(work)
+    while not future.done():
+        with suppress(asyncio.CancelledError):
+            await asyncio.wait([future])
+    return future.result()

@@ -1,0 +1,144 @@
+"""Changing the course of a conversation: adding to a task, and taking messages back."""
+
+from __future__ import annotations
+
+import secrets
+from contextlib import suppress
+
+from synaptum.control.decisions import cancel, require_signature
+from synaptum.engine.active import RunTree
+from synaptum.engine.driver import drive
+from synaptum.engine.owner import Consumer, Owner
+from synaptum.engine.rewind import rewound
+from synaptum.engine.spec import AgentSpec, RunRequest
+from synaptum.gateways.base import NoModel
+from synaptum.journal.codec import encode
+from synaptum.journal.records import Steered
+from synaptum.journal.state import State, Task
+from synaptum.session import checked_run_id
+from synaptum.stores.base import Checkpointer
+from synaptum.values.errors import (
+    ConfigurationError,
+    ConversationBusy,
+    DecisionError,
+    RunBusy,
+    RunCancelled,
+    Suspended,
+)
+from synaptum.values.steps import Status
+from synaptum.values.text import preview
+
+
+async def steer(store: Checkpointer, run_id: str, text: str, *, by: str) -> None:
+    """Add a message to the task in progress. The model reads it before its next turn.
+
+    If the model was writing its answer, it is asked again with the message. So once this returns,
+    the task does not end with an answer that ignores it.
+
+    Args:
+        store: Where the run is kept.
+        run_id: The run, which may be running, waiting or stopped.
+        text: The message, which the model gets as one from the user.
+        by: Who sends it, for the journal.
+
+    Raises:
+        DecisionError: The task has ended, so the message was not taken. Send it as a follow-up.
+    """
+    require_signature(by, None)
+    if not (isinstance(text, str) and text.strip()):
+        raise ConfigurationError(f"text is {text!r}. Give the message, as a string.")
+    state = (await store.load(run_id))._state
+    if state.task.chosen:
+        raise DecisionError(
+            f"Run {run_id!r} is a workflow, so no model would read the message. Steer the run of "
+            "one of its sub-agents instead."
+        )
+    body = encode(Steered(text, by, at=store.clock.time()))
+    is_over = (state.task.end or state.task.cancel) and not state.queue
+    if is_over or await store.post(run_id, f"steer/{secrets.token_hex(8)}", body) is None:
+        raise DecisionError(
+            f"The task of run {run_id!r} has ended, so the message was not added to it. Send it as "
+            "a follow-up instead."
+        )
+
+
+async def rewind(store: Checkpointer, run_id: str, *, message_id: str, by: str) -> None:
+    """Take back a message and everything after it, so that it can be edited or answered afresh.
+
+    The journal keeps all of it, but the model no longer sees it. The model is told which tools that
+    write had already run, since those are not undone. A task that is waiting or stopped is
+    cancelled first. Afterwards, send the new message as a follow-up. It may have the same id.
+
+    Args:
+        store: Where the run is kept.
+        run_id: The run.
+        message_id: The id that the message was sent with.
+        by: Who takes it back, for the journal.
+
+    Raises:
+        DecisionError: The conversation has no such message.
+        ConversationBusy: The run is running, has queued messages, or has an unknown effect.
+    """
+    require_signature(by, None)
+    run = await store.load(checked_run_id(run_id))
+    if _message(run._state, message_id) is None:
+        return
+    if run.status is Status.RUNNING or run.queued:
+        raise _busy(run_id)
+    if run._state.task.end is None:
+        await _wind_up(store, run_id, by)
+    try:
+        owner = await Owner.take(store, run_id)
+    except RunBusy:
+        raise _busy(run_id) from None
+    try:
+        state = await owner.load()
+        if state.task.end is None or state.queue:
+            raise _busy(run_id)
+        if first := _message(state, message_id):
+            await owner.hold(await rewound(store, state, first, by))
+        while not await owner.rest():
+            pass
+    finally:
+        await owner.leave(None)
+
+
+def _message(state: State, message_id: str) -> Task | None:
+    """`None` if it has been taken back already, so that a repeated request does nothing."""
+    if task := state.by_message_id.get(message_id):
+        return task
+    if any(each.message_id == message_id for each in state.queue):
+        raise _busy(state.run_id)
+    if any(each.message_id == message_id for each in state.tasks):
+        return None
+    known = ", ".join(repr(preview(each, 40)) for each in list(state.by_message_id)[-5:])
+    raise DecisionError(
+        f"Run {state.run_id!r} has no message {message_id!r}. "
+        + (f"Its latest are {known}." if known else "Give each message a message_id to rewind it.")
+    )
+
+
+async def _wind_up(store: Checkpointer, run_id: str, by: str) -> None:
+    """Ending a cancelled task takes no agent."""
+    with suppress(DecisionError):  # It finished first.
+        await cancel(store, run_id, by=by, reason="It was taken back.")
+    tree = RunTree(store=store, gateway=NoModel(()), consumer=Consumer(False), drive=drive)
+    try:
+        with suppress(RunCancelled):
+            async for _ in drive(AgentSpec(name=""), RunRequest(run_id=run_id), tree):
+                pass
+    except Suspended as waiting:
+        raise ConversationBusy(
+            f"Run {run_id!r} was cancelled, but cannot be rewound yet. {waiting}",
+            Status.UNCERTAIN,
+            waiting.pending,
+        ) from None
+    except RunBusy:
+        raise _busy(run_id) from None
+
+
+def _busy(run_id: str) -> ConversationBusy:
+    return ConversationBusy(
+        f"Run {run_id!r} is running or has messages queued, so nothing was taken back. Stop it "
+        "with control.cancel(now=True), wait until it has ended, and rewind it then."
+    )

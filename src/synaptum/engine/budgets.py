@@ -1,0 +1,129 @@
+"""Keeping a run and all its sub-agents within a budget."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import NamedTuple
+
+from synaptum.engine.owner import Owner
+from synaptum.journal.run_state import RunState
+from synaptum.journal.state import Call
+from synaptum.journal.tree import child_id
+from synaptum.values.errors import ConfigurationError, LimitExceeded, RunNotFound
+from synaptum.values.prices import cost_of
+from synaptum.values.usage import Usage
+from synaptum.values.verdicts import Budget
+
+RESERVED_REPLY = 4_096
+"""The tokens to set aside for a reply, when `Sampling.max_tokens` does not bound it."""
+
+
+class Amount(NamedTuple):
+    tokens: int = 0
+    money: Decimal = Decimal()
+
+    def plus(self, other: Amount, times: int = 1) -> Amount:
+        return Amount(self.tokens + times * other.tokens, self.money + times * other.money)
+
+
+@dataclass
+class _Counted:
+    """What a run's first `bills` replies cost, with the sub-agents of its first `steps` steps."""
+
+    budget: Budget
+    bills: int = 0
+    steps: int = 0
+    amount: Amount = Amount()  # noqa: RUF009
+
+
+class Spending:
+    """One budget's account. A turn starts only if the budget would not be spent even after the
+    turns in flight have used all that they reserved, so it is overshot by one turn at most."""
+
+    def __init__(self, budget: Budget, owner: Owner) -> None:
+        self._budget, self._owner = budget, owner
+        self._spent: Amount | None = None
+        self._reserved, self._largest, self._in_flight = Amount(), 0, 0
+        self._queue, self._released = asyncio.Lock(), asyncio.Event()
+
+    async def reserve(self, model: str | None, estimate: Usage) -> Amount:
+        """Wait until a turn may start. Raises `LimitExceeded` if it never may."""
+        async with self._queue:
+            if self._spent is None:
+                self._spent = await self._count()
+            while self._in_flight and self._excess(self._spent.plus(self._reserved)):
+                self._released.clear()
+                await self._released.wait()
+            if how_much := self._excess(self._spent):
+                run_id = self._owner.claim.run_id
+                raise LimitExceeded(
+                    f"Run {run_id!r} has spent {how_much}. To go on, resume it with a larger "
+                    "budget.",
+                    run_id,
+                )
+            share = self._amount([(model, estimate)])
+            share = share._replace(tokens=max(share.tokens, self._largest))
+            self._reserved, self._in_flight = self._reserved.plus(share), self._in_flight + 1
+            return share
+
+    def release(self, share: Amount, bills: Iterable[tuple[str | None, Usage]]) -> None:
+        self._reserved, self._in_flight = self._reserved.plus(share, -1), self._in_flight - 1
+        self._released.set()
+        cost = self._amount(bills)
+        self._spent = (self._spent or Amount()).plus(cost)
+        self._largest = max(self._largest, cost.tokens)
+
+    def _excess(self, amount: Amount) -> str | None:
+        budget = self._budget
+        if budget.tokens is not None and amount.tokens >= budget.tokens:
+            return f"{amount.tokens:,} tokens of its budget of {budget.tokens:,}"
+        if budget.money is not None and amount.money >= budget.money:
+            return f"{amount.money.normalize():f} of its budget of {budget.money}"
+        return None
+
+    async def _count(self) -> Amount:
+        """What the journals hold. It comes before any turn of this tree in this process."""
+        state, memo = self._owner.state, self._owner.folded.memo.setdefault("budgets", [])
+        counted = next((each for each in memo if each.budget == self._budget), None)
+        if counted is None:
+            memo[:] = [*memo[-3:], counted := _Counted(self._budget)]
+        counted.amount = counted.amount.plus(self._amount(state.bills[counted.bills :]))
+        counted.bills, total = len(state.bills), counted.amount
+        for step in state.steps[counted.steps :]:
+            if isinstance(step, Call) and step.kind == "child" and step.attempts:
+                with suppress(RunNotFound):
+                    child = await self._owner.store.load(child_id(state.run_id, step.id))
+                    total = total.plus(self._of_tree(child))
+            if step.number == counted.steps and (
+                step.done is not None or not isinstance(step, Call)
+            ):
+                counted.steps, counted.amount = step.number + 1, total
+        return total
+
+    def _of_tree(self, run: RunState) -> Amount:
+        total = self._amount(run._state.bills)
+        for child in run.children.values():
+            total = total.plus(self._of_tree(child))
+        return total
+
+    def _amount(self, bills: Iterable[tuple[str | None, Usage]]) -> Amount:
+        tokens, money = 0, Decimal()
+        for model, usage in bills:
+            tokens += (usage.input or 0) + (usage.output or 0)
+            if self._budget.money is not None:
+                money += self._price(model, usage)
+        return Amount(tokens, money)
+
+    def _price(self, model: str | None, usage: Usage) -> Decimal:
+        cost = cost_of(usage, model, self._budget.prices)
+        if cost is None:
+            raise ConfigurationError(
+                f"The price of model {model!r} is unknown, so a budget in money cannot be kept. "
+                "Give budget(..., prices=Price(...)), or install the `prices` extra for well-known "
+                "models."
+            )
+        return cost

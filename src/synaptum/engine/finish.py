@@ -1,0 +1,115 @@
+"""How a task ends: with an answer that will do, cancelled, or with an error."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import AsyncGenerator
+from contextlib import suppress
+
+from synaptum.engine.active import ActiveRun, Stopped
+from synaptum.engine.decide import is_refusal
+from synaptum.engine.in_flight import Event
+from synaptum.engine.owner import Owner
+from synaptum.engine.results import failed
+from synaptum.engine.rewind import rewound
+from synaptum.journal.records import Corrected, Record, TaskCancelled, TaskFailed, TaskFinished
+from synaptum.journal.state import Call
+from synaptum.values.deltas import Discard
+from synaptum.values.errors import BadAnswer, JournalError, RunBusy, ToolError
+from synaptum.values.requests import Finish, Response
+from synaptum.values.text import describe_error, preview
+
+BY_A_REFUSAL = "the provider's refusal"
+
+_log = logging.getLogger("synaptum")
+
+
+async def conclude(run: ActiveRun, _: list[Call]) -> AsyncGenerator[Event]:
+    if run.program is not None:
+        await run.owner.rest(TaskFinished(run.program.answer))
+        return
+    task, turn = run.state.task, run.state.task.turn
+    assert turn is not None and turn.response is not None
+    response = turn.response
+    if response.finish is Finish.REFUSAL:
+        raise BadAnswer(
+            f"The model refused to answer: {preview(response.message.text, 300)!r}. To try another "
+            "way, send a follow-up, which takes this message's place.",
+            response,
+        )
+    if run.agent.output and run.owner.unsaved:
+        await run.owner.write()
+    fault = _fault(run, response)
+    if fault is None:
+        if await run.owner.rest(TaskFinished()) and response.finish is Finish.UNKNOWN:
+            _log.warning("The model stopped for an unknown reason: %r", response.raw_finish)
+        return
+    if run.tree.streaming and not run.is_quiet:
+        yield Discard(run_id=run.state.run_id, step_id=turn.id)
+    if task.faults >= run.agent.limits.max_corrections:
+        raise BadAnswer(
+            f"The model gave no usable answer in {task.faults + 1} tries. The last one {fault}. "
+            "To try again, resume with a higher Limits(max_corrections=...).",
+            response,
+        )
+    await run.owner.write(Corrected(f"Your answer {fault}. Give your whole answer again."))
+
+
+def _fault(run: ActiveRun, response: Response) -> str | None:
+    if response.finish is Finish.LENGTH:
+        return "was cut off at the token limit, so it must be shorter"
+    if response.finish in (Finish.PAUSED, Finish.CANCELLED):
+        return "was interrupted before its end"
+    if not response.message.text.strip():
+        return "was empty"
+    try:
+        if run.agent.output:
+            run.agent.output.parse(response.message.text)
+    except ToolError as error:
+        return f"does not fit the schema: {error}"
+    return None
+
+
+async def drop(run: ActiveRun, calls: list[Call]) -> None:
+    await _close(run, calls, "the workflow no longer needed it")
+
+
+async def cancel(run: ActiveRun, calls: list[Call]) -> None:
+    """Every call gets a result, or providers would refuse the rest of the conversation."""
+    await _close(run, calls, "the task was cancelled")
+    ending: list[Record] = [TaskCancelled()]
+    if run.state.task.refused:  # Left in the history, it would make every later message fail.
+        ending.append(await rewound(run.tree.store, run.state, run.state.task, BY_A_REFUSAL))
+    await run.owner.rest(*ending)
+
+
+async def _close(run: ActiveRun, calls: list[Call], why: str) -> None:
+    for call in calls:
+        tool = run.tool(call)
+        if call.remote_task and tool and tool.remote:
+            try:
+                await tool.remote.cancel(call.remote_task)
+            except Exception as error:
+                _log.warning("%s could not be told to stop: %s", tool.name, describe_error(error))
+    await run.owner.write(*(failed(run, call, _last_word(call, why)) for call in calls))
+
+
+def _last_word(call: Call, why: str) -> str:
+    if call.wait is not None:
+        return f"{why.capitalize()} while this call was waiting for an answer."
+    if call.in_flight:
+        return f"{why.capitalize()}. This call may or may not have run."
+    return f"Not run: {why}."
+
+
+async def record_failure(owner: Owner, error: Exception) -> None:
+    """Release a run that has stopped short, with the reason if it is the run's own."""
+    task = owner.state.task
+    if not owner.is_held or task.end is not None or isinstance(error, (RunBusy, JournalError)):
+        return
+    with suppress(JournalError, RunBusy):  # The error that stopped the run matters more.
+        while True:
+            if not isinstance(error, Stopped) and task.failure != (text := describe_error(error)):
+                await owner.write(TaskFailed(text, is_refusal(error)))
+            if await owner.rest(until=0.0 if isinstance(error, Stopped) else None):
+                return

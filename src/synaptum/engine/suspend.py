@@ -1,0 +1,132 @@
+"""Calls that have no result yet, for a reason: an approval, an answer, or an unknown effect."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+from collections.abc import Sequence
+
+from synaptum.engine.active import ActiveRun
+from synaptum.engine.decide import Parked, believed_from, gives_up
+from synaptum.engine.interrupts import Interrupted, Interruptible
+from synaptum.engine.results import finished, settled
+from synaptum.journal import views
+from synaptum.journal.records import Answered, AnswerRefused, ApprovalDecided, ToolLost
+from synaptum.journal.state import Call
+from synaptum.tools.arguments import bind
+from synaptum.tools.json_schema import misfit
+from synaptum.tools.tool import AnyTool, run_reconcile
+from synaptum.values.errors import Suspended, UncertainEffect
+from synaptum.values.messages import ToolResult
+from synaptum.values.pending import Happened, NotHappened, Pending
+from synaptum.values.text import describe_error, preview
+
+_MOST_NAMED = 5
+_log = logging.getLogger("synaptum")
+
+
+async def suspend(run: ActiveRun, _: list[Call]) -> None:
+    if run.program is not None and await run.program.settle():
+        return
+    parked = run.local.parked.values()
+    below = [each for child in parked for each in child.pending]
+    asked = views.pending(run.state, False, 0.0, below)  # What has expired was answered already.
+    until = min((each.until for each in parked if each.until is not None), default=None)
+    if await run.owner.rest(until=until):
+        raise suspension(asked)
+
+
+def suspension(asked: Sequence[Pending]) -> Suspended:
+    said = [_sentence(each) for each in asked[:_MOST_NAMED]]
+    said += [f"{len(asked) - _MOST_NAMED} more are pending."] * (len(asked) > _MOST_NAMED)
+    kinds = dict.fromkeys(each.kind for each in asked)
+    message = " ".join([*said, *(_WAYS_OUT[kind] for kind in kinds)])
+    return (UncertainEffect if "effect" in kinds else Suspended)(message, tuple(asked))
+
+
+_WAYS_OUT = {
+    "approval": "Decide with synaptum.control or `synaptum approve` and `deny`, then run it again.",
+    "wait": "Answer with synaptum.control.answer or `synaptum answer`, then run it again.",
+    "effect": "It will not be repeated blindly. Find out, say so with synaptum.control.settle or "
+    "`synaptum settle`, then run it again.",
+}
+
+
+def _sentence(asked: Pending) -> str:
+    run, step = f"{asked.run_id!r}", f"{asked.step_id} ({asked.tool})"
+    if asked.kind == "approval":
+        return f"Run {run} is waiting for approval of {step}."
+    if asked.kind == "wait":
+        return f"Run {run} is waiting for an answer to {step}: {preview(asked.reason)!r}."
+    return (
+        f"It is not known whether {asked.tool} had its effect in step {asked.step_id} of run "
+        f"{run}: {asked.reason}."
+    )
+
+
+async def expire(run: ActiveRun, calls: list[Call]) -> None:
+    await run.owner.decide(
+        *(
+            ApprovalDecided(call.number, call.request.digest, False)
+            if call.request and call.awaits_approval
+            else Answered(call.number, call.refused_answers)
+            for call in calls
+        )
+    )
+
+
+async def deliver(run: ActiveRun, calls: list[Call]) -> None:
+    (call,) = calls
+    is_early = call.wait is not None and call.answer is not None and not call.answer.checked
+    if is_early and call.wait and (fault := misfit(call.found_value, call.wait.schema)):
+        where = f"step {call.id} of run {run.state.run_id!r}"
+        _log.warning("An early answer to %s does not fit, so it still waits: %s", where, fault)
+        await run.owner.write(AnswerRefused(call.number, fault))
+    else:
+        await run.owner.write(finished(run, call, None))
+
+
+async def recover(run: ActiveRun, calls: list[Call]) -> None:
+    """Ask the tool's hook about an unknown effect, or leave it to a person."""
+    (call,) = calls
+    if call.lost is None:
+        await run.owner.write(ToolLost(call.number, views.PROCESS_STOPPED))
+    tool, asked_at = run.tool(call), run.clock.time()
+    answer = await _look_up(run, call, tool) if tool and tool.reconcile else None
+    if tool and isinstance(answer, NotHappened):
+        proof_from = believed_from(call, tool)
+        if proof_from is None or asked_at < proof_from:
+            return await _ask_again_later(run, call, proof_from)
+        if gives_up(call) and call.lost:
+            text = f"{tool.name} failed {call.attempts} times, with no effect: {call.lost.error}"
+            answer = Happened(ToolResult.of("", text, is_error=True))
+    if answer is None:
+        run.local.parked[call.number] = Parked()
+    else:
+        await run.owner.decide(settled(call, answer, "reconcile"))
+
+
+async def _ask_again_later(run: ActiveRun, call: Call, when: float | None) -> None:
+    wait = None if when is None else when - run.clock.time()
+    if wait is None or wait > run.agent.limits.max_retry_wait:
+        run.local.parked[call.number] = Parked(until=when)
+        return
+    try:
+        with Interruptible(run.interrupts):
+            await run.clock.sleep(max(wait, 0) + 0.001)
+    except Interrupted as interrupted:
+        run.local.parked[call.number] = Parked(until=when)
+        if interrupted.cause == "lapsing":
+            await run.after_interruption(interrupted.cause)
+    else:
+        await run.owner.read_inbox()  # A person may have settled it meanwhile.
+
+
+async def _look_up(run: ActiveRun, call: Call, tool: AnyTool) -> Happened | NotHappened | None:
+    try:
+        values = bind(tool, call.call.arguments, call.defaults)
+        async with asyncio.timeout(tool.timeout):
+            return await run_reconcile(tool, values, run.context(call, tool, values))
+    except (Exception, SystemExit) as error:
+        _log.warning("The reconcile hook of %s failed: %s", tool.name, describe_error(error))
+        return None

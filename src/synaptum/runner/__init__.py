@@ -1,0 +1,1 @@
+"""Runs in the background: submitting them, working on them and following them."""

@@ -1,0 +1,395 @@
+"""The `Runner`: a process's share of the runs in a store."""
+
+from __future__ import annotations
+
+import asyncio
+import contextvars
+import inspect
+import logging
+from collections import Counter, OrderedDict
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from typing import Any, Self
+
+from synaptum.agent import Agent, output_of
+from synaptum.engine.owner import Consumer, Owner
+from synaptum.engine.spec import OutputType
+from synaptum.gateways.environment import gateway_from_environment
+from synaptum.inputs import request_for
+from synaptum.journal.codec import decode
+from synaptum.journal.records import RunStarted
+from synaptum.journal.tree import root_id
+from synaptum.run import Run
+from synaptum.runner import submit
+from synaptum.runner.feed import Feed
+from synaptum.runner.follow import Follower
+from synaptum.runner.work import MakeSession, Work
+from synaptum.session import Session, checked_run_id, checked_tags
+from synaptum.stores.base import Checkpointer, Head
+from synaptum.tools.typed import Typed
+from synaptum.values.deltas import Delta
+from synaptum.values.errors import ConfigurationError, JournalError, RunBusy, RunNotFound
+from synaptum.values.limits import require, require_number
+from synaptum.values.messages import Content, Message
+from synaptum.values.steps import AnyStep, Status
+from synaptum.values.text import describe_error
+
+LOOK_EVERY = 0.25
+"""The seconds between looks in the store for runs that can go on."""
+
+_log = logging.getLogger("synaptum")
+
+
+class Runner:
+    """Works on runs in the background, for the length of an `async with`.
+
+    It takes up every run of its agents that can go on: those that are submitted, those that a dead
+    process left, and those that a decision, an answer or a deadline has woken. Any number of
+    processes may do so on one store. Leaving the block lets tools that write finish, and leaves the
+    other runs for the next runner.
+
+    Outside the block, or with no agents, it only submits and follows, and others do the work.
+
+    Args:
+        store: Where the runs are kept.
+        agents: The agents and workflows whose runs to take. Their sub-agents need no listing.
+        make_session: A function, plain or async, from a run's id and the store to its `Session`.
+            It is called whenever the run is taken up. By default, the model is the one that the
+            environment names, and there are no `deps`.
+        concurrency: How many runs to work on at once. A run that is waiting does not count.
+
+    Attributes:
+        streams: Whether replies are streamed from the model, so that followers see them arrive.
+    """
+
+    streams = True
+
+    def __init__(
+        self,
+        store: Checkpointer,
+        agents: Agent[Any] | Iterable[Agent[Any]] = (),
+        make_session: Callable[[str, Checkpointer], Session | Awaitable[Session]] | None = None,
+        *,
+        concurrency: int = 100,
+    ) -> None:
+        require("store", store, Checkpointer, "a store, such as SqliteCheckpointer(path)")
+        require_number("concurrency", concurrency, least=1)
+        self.store, self.concurrency = store, concurrency
+        self.agents: Mapping[str, Agent[Any]] = _by_name(agents)
+        self._make_session = _checked(make_session)
+        self._feed = Feed(store)
+        self._works: dict[str, Work] = {}
+        self._tasks: dict[str, asyncio.Task[None]] = {}
+        self._ready: OrderedDict[str, bool] = OrderedDict()
+        self._handled: dict[str, tuple[str, object]] = {}
+        self._reserved = 0
+        self._looking: asyncio.Task[None] | None = None
+        self._context = contextvars.Context()
+
+    async def __aenter__(self) -> Self:
+        if self._looking is not None:
+            raise ConfigurationError(
+                "This Runner is running already. Enter it only once at a time."
+            )
+        needs_model = any(agent._needs_model for agent in self.agents.values())
+        if needs_model and self._make_session is None and not _has_model(self.agents.values()):
+            raise ConfigurationError(
+                "There is no model to talk to. Set SYNAPTUM_BASE_URL and SYNAPTUM_MODEL, or write "
+                "make_session(run_id, store) to return a Session with a gateway."
+            )
+        await self.store.heads(())  # A wrong password should stop it now.
+        # A run must not inherit the context of whichever request happened to submit it.
+        self._context = contextvars.copy_context()
+        self._looking = asyncio.create_task(self._keep_looking())
+        return self
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        looking, self._looking = self._looking, None
+        self._ready.clear()
+        self._handled.clear()
+        tasks = [*self._tasks.values(), *([looking] if looking else [])]
+        if looking is not None:
+            looking.cancel()
+        for run_id in list(self._works):
+            self.pause(run_id, at_once=True)
+        try:
+            if tasks:
+                await asyncio.wait(tasks)
+        except asyncio.CancelledError:
+            for task in tasks:
+                task.cancel()
+            await asyncio.wait(tasks)
+            raise
+
+    async def submit(
+        self,
+        agent: Agent[Any] | str,
+        task: Any = None,
+        *,
+        run_id: str | None = None,
+        follow_up: bool = False,
+        message_id: str | None = None,
+        history: Iterable[Message] = (),
+        tags: Mapping[str, str] | None = None,
+    ) -> str:
+        """Record a task, and return the run's id once the task is on disk.
+
+        Submitting the same thing again starts nothing twice, and resumes a run that failed. So if
+        this call fails or its process dies, repeat it.
+
+        Args:
+            agent: An agent or a workflow, or just its name.
+            task: As for `Agent.run`. Leave it out to resume a run that is in the store.
+            run_id: Random by default.
+            follow_up: Make the task the next message of the run's conversation. If the run is
+                busy or waiting, the message is queued, and answered in its turn.
+            message_id: Names this message, so that submitting it again adds nothing.
+            history: The earlier messages of a new run's conversation.
+            tags: Those of a new run, besides any that `make_session` gives it here.
+
+        Raises:
+            ConfigurationError: There is no such agent, or the task does not fit the run.
+        """
+        name, known = self._agent(agent)
+        run_id = Session(run_id, checkpointer=self.store).run_id
+        work = Work(run_id, self.store, self.agents, self._make_session, self._feed, self.streams)
+        given = known._as_task_input(task) if known else _as_text(task)
+        all_tags = {**await work.tags(), **checked_tags(tags)} if given is not None else {}
+        request = request_for(run_id, given, follow_up, message_id, history, all_tags)
+        keep = self._has_room() and name in self.agents and run_id not in self._tasks
+        self._reserved += keep
+        try:
+            recorded = await submit.record(self.store, name, request, keep=keep)
+        finally:
+            self._reserved -= keep
+        if isinstance(recorded, Owner):
+            await self._adopt(work, recorded)
+        elif recorded:
+            await self.dispatch(run_id, name)
+        self._start_what_is_ready()
+        return run_id
+
+    def follow(
+        self,
+        run_id: str,
+        message_id: str | None = None,
+        *,
+        stream: bool = False,
+        wait: bool = True,
+        output: Any = None,
+    ) -> Run[Any, AnyStep | Delta]:
+        """Follow one message to its answer: iterate the result for its steps, or await the last.
+
+        It gives everything so far and then what is new, from any process, through crashes and
+        outages. Leaving the loop does not stop the run.
+
+        Args:
+            run_id: What `submit` returned.
+            message_id: The message to follow. By default, the latest.
+            stream: Also give each reply as deltas. They come as the model writes if this runner
+                has the run, and otherwise all at once when the reply is recorded.
+            wait: Whether to keep following while the run waits for a person or an answer.
+            output: The type to read the answer as. By default, that of the runner's agent.
+
+        Raises:
+            RunNotFound: The store has no such run.
+            RunCancelled: The task was cancelled.
+            RunFailed: The task stopped with an error, which the message gives.
+            Suspended: The run is waiting, and `wait` is false.
+        """
+        given: OutputType | None = output_of(output)
+
+        def output_type(name: str) -> OutputType | None:
+            return self.agents[name]._output if output is None and name in self.agents else given
+
+        follower = Follower(
+            self._feed, checked_run_id(run_id), message_id, output_type, stream=stream, wait=wait
+        )
+        consumer = Consumer()
+        return Run(follower.events(consumer), consumer)
+
+    # The rest is for a subclass that keeps its queue elsewhere, as `Fleet` does.
+
+    def takes(self, run_id: str, agent: str) -> bool:
+        """Whether this runner should take up a run that it finds in the store."""
+        return agent in self.agents
+
+    async def dispatch(self, run_id: str, agent: str, *, after_crash: bool = False) -> None:
+        """Queue a run that can go on, so that `advance` is called for it."""
+        if self._looking is not None and agent in self.agents:
+            self._ready[run_id] = after_crash or self._ready.get(run_id, False)
+            self._start_what_is_ready()
+
+    async def advance(self, run_id: str, *, after_crash: bool = False) -> bool:
+        """Work on a run here until it ends, fails or waits. Return whether it can go on at once.
+
+        A failure of the run is journaled and logged, and not raised.
+
+        Args:
+            run_id: A run of one of the runner's agents. Any other is left as it is.
+            after_crash: Whether its last owner died. A run that keeps killing them is failed.
+
+        Raises:
+            RunBusy: It has another owner.
+            JournalError: The store failed.
+        """
+        work = Work(run_id, self.store, self.agents, self._make_session, self._feed, self.streams)
+        return await self._do(work, None, after_crash)
+
+    def pause(self, run_id: str, *, at_once: bool = False) -> None:
+        """Have `advance` return before the run's next step.
+
+        With `at_once`, a model call or a read-only, idempotent tool in flight is cut short too.
+        """
+        if work := self._works.get(run_id):
+            work.stop(at_once=at_once)
+
+    def _agent(self, agent: Agent[Any] | str) -> tuple[str, Agent[Any] | None]:
+        name = agent.name if isinstance(agent, Agent) else agent
+        if not (isinstance(name, str) and name.strip() and name.isprintable()):
+            raise ConfigurationError(f"agent is {agent!r}. Give an Agent, or an agent's name.")
+        if self.agents and name not in self.agents:
+            raise ConfigurationError(
+                f"This runner has no agent named {name!r}. It has {', '.join(self.agents)}."
+            )
+        return name, agent if isinstance(agent, Agent) else self.agents.get(name)
+
+    def _has_room(self) -> bool:
+        """A subclass with a queue of its own decides for itself where a run is worked on."""
+        is_own_queue = type(self).dispatch is Runner.dispatch and self._looking is not None
+        is_free = len(self._tasks) + self._reserved < self.concurrency
+        return is_own_queue and is_free and not self._ready
+
+    async def _adopt(self, work: Work, owner: Owner) -> None:
+        """Going on with the claim that recorded a task saves releasing it and claiming it again."""
+        if self._looking is not None and work.run_id not in self._tasks:
+            return self._start(work, owner, False)
+        try:
+            while not await owner.rest(until=0.0):
+                pass
+        finally:
+            await owner.leave(None)
+        await self.dispatch(work.run_id, owner.state.agent)
+
+    def _start_what_is_ready(self) -> None:
+        busy: list[tuple[str, bool]] = []
+        while self._ready and len(self._tasks) + self._reserved < self.concurrency:
+            run_id, after_crash = self._ready.popitem(last=False)
+            if run_id in self._tasks:  # It is looked at again once that work has ended.
+                busy.append((run_id, False))
+                continue
+            work = Work(
+                run_id, self.store, self.agents, self._make_session, self._feed, self.streams
+            )
+            self._start(work, None, after_crash)
+        self._ready.update(busy)
+
+    def _start(self, work: Work, owner: Owner | None, after_crash: bool) -> None:
+        def ended(_: object) -> None:
+            del self._tasks[work.run_id]
+            self._start_what_is_ready()
+
+        self._works.setdefault(work.run_id, work)
+        if owner is not None:
+            self._feed.begin(work.run_id, owner.state)
+        task = asyncio.create_task(
+            self._attend(work, owner, after_crash), context=self._context.copy()
+        )
+        self._tasks[work.run_id] = task
+        task.add_done_callback(ended)
+
+    async def _attend(self, work: Work, owner: Owner | None, after_crash: bool) -> None:
+        run_id = work.run_id
+        try:
+            if await self._do(work, owner, after_crash) and self._looking is not None:
+                self._ready.setdefault(run_id, False)
+        except Exception as error:
+            if isinstance(error, RunBusy) or getattr(error, "transient", False):
+                self._handled = {
+                    id: each for id, each in self._handled.items() if each[0] != run_id
+                }
+            if not isinstance(error, RunBusy):
+                _log.error("Run %r could not be worked on: %s", run_id, describe_error(error))
+
+    async def _do(self, work: Work, owner: Owner | None, after_crash: bool) -> bool:
+        if self._works.setdefault(work.run_id, work) is not work:
+            raise RunBusy(f"Run {work.run_id!r} is being worked on here already.")
+        try:
+            return await work.do(owner, after_crash, self._works.values())
+        finally:
+            del self._works[work.run_id]
+            self._feed.end(work.run_id)
+
+    async def _keep_looking(self) -> None:
+        is_failing = False
+        while self.agents:
+            try:
+                if len(self._ready) <= self.concurrency:
+                    await self._look()
+                is_failing = False
+            except Exception as error:
+                if not is_failing:
+                    _log.warning("No run is woken until this passes: %s", describe_error(error))
+                is_failing = True
+            await asyncio.sleep(LOOK_EVERY)
+
+    async def _look(self) -> None:
+        """A run that is still listed as it was when it was last taken up has nothing to do."""
+        heads = await self.store.heads_due()
+        listed = {head.run_id for head in heads}
+        self._handled = {id: each for id, each in self._handled.items() if id in listed}
+        for head in heads:
+            root = root_id(head.run_id)
+            version = (root, (head.updated_at, head.unread))
+            if self._handled.get(head.run_id) == version or root in self._works:
+                continue
+            agent = await self._agent_of(root, head)
+            if agent is not None and self.takes(root, agent):
+                after_crash = head.run_id == root and head.status is Status.RUNNING
+                await self.dispatch(root, agent, after_crash=after_crash)
+            self._handled[head.run_id] = version
+
+    async def _agent_of(self, root: str, head: Head) -> str | None:
+        try:
+            is_root = head.run_id == root
+            first = decode(head.first if is_root else (await self.store.read(root)).entries[0].body)
+        except (RunNotFound, IndexError):
+            return None
+        except JournalError as error:
+            if error.transient:
+                raise
+            return None
+        return first.agent if isinstance(first, RunStarted) else None
+
+
+def _by_name(agents: object) -> dict[str, Agent[Any]]:
+    listed: list[Any] = list(agents) if isinstance(agents, Iterable) else [agents]
+    if not all(isinstance(agent, Agent) for agent in listed):
+        raise ConfigurationError(f"A worker needs an Agent or a list of them, not {agents!r:.80}.")
+    for name, count in Counter(agent.name for agent in listed).items():
+        if count > 1:
+            raise ConfigurationError(
+                f"{count} agents are named {name!r}, and a run finds its agent by name. Rename one."
+            )
+    return {agent.name: agent for agent in listed}
+
+
+def _checked(make: MakeSession | None) -> MakeSession | None:
+    try:
+        if make is not None:
+            inspect.signature(make).bind("run_id", "store")
+    except TypeError as error:
+        raise ConfigurationError(
+            f"make_session must be a function of a run id and a store: {error}."
+        ) from None
+    return make
+
+
+def _has_model(agents: Iterable[Agent[Any]]) -> bool:
+    return gateway_from_environment() is not None
+
+
+def _as_text(task: Any) -> Any:
+    """For a workflow that only another process has."""
+    items = task if isinstance(task, (list, tuple)) else [task]
+    is_content = any(isinstance(item, str | Content) for item in items)
+    return task if task is None or is_content else Typed.of(Any).write(task, "The task")

@@ -1,0 +1,180 @@
+"""One stretch of a runner's work on one run."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from typing import Any
+
+from synaptum.agent import Agent
+from synaptum.engine.active import RunTree, Stopped
+from synaptum.engine.admission import BY_A_LATER_MESSAGE
+from synaptum.engine.cleanup import closing
+from synaptum.engine.driver import drive
+from synaptum.engine.finish import record_failure
+from synaptum.engine.owner import Consumer, Owner
+from synaptum.engine.spec import RunRequest
+from synaptum.journal.records import CancelRequested, TakenOver, TaskCancelled, TaskStarted
+from synaptum.journal.run_state import RunState
+from synaptum.runner.feed import Feed
+from synaptum.session import Session
+from synaptum.stores.base import Checkpointer
+from synaptum.tools.calling import call_hook, plain_hooks
+from synaptum.values.errors import (
+    ConfigurationError,
+    JournalError,
+    RunBusy,
+    RunCancelled,
+    RunFailed,
+    Suspended,
+    SynaptumError,
+)
+from synaptum.values.text import describe_error
+
+MakeSession = Callable[[str, Checkpointer], Session | Awaitable[Session]]
+
+MOST_TAKEOVERS = 5
+"""After its owner has died this many times with no progress in between, a run is failed."""
+
+_log = logging.getLogger("synaptum")
+
+
+class Work:
+    def __init__(
+        self,
+        run_id: str,
+        store: Checkpointer,
+        agents: Mapping[str, Agent[Any]],
+        make_session: MakeSession | None,
+        feed: Feed,
+        streams: bool,
+    ) -> None:
+        self.run_id, self._store, self._agents = run_id, store, agents
+        self._make_session, self._feed, self._streams = make_session, feed, streams
+        self._session: Session | None = None
+        self._tree: RunTree | None = None
+        self._suspect: Owner | None = None
+        self._is_stopping = self._is_marked = False
+
+    async def tags(self) -> Mapping[str, str]:
+        return (await self._made_session()).tags if self._make_session else {}
+
+    def stop(self, *, at_once: bool) -> None:
+        self._is_stopping = True
+        if self._tree is not None:
+            self._tree.stop(at_once=at_once)
+
+    async def do(self, owner: Owner | None, after_crash: bool, others: Iterable[Work]) -> bool:
+        """Returns whether the run can go on at once."""
+        is_loaded, owner = owner is not None, owner or await Owner.take(self._store, self.run_id)
+        owner.on_write = self._feed.recorded
+        hooks = plain_hooks.set("on a thread")
+        try:
+            state = owner.state if is_loaded else await owner.load()
+            self._feed.begin(self.run_id, state)
+            task = state.task
+            is_at_rest = task.end or (task.failure is not None and not task.cancel)
+            if state.agent in self._agents and (state.queue or not is_at_rest):
+                return await self._drive(owner, after_crash, others)
+            while state.length and (after_crash or state.length > owner.opened_at) and is_at_rest:
+                if await owner.rest():
+                    break
+            return bool(state.queue) and state.agent in self._agents
+        finally:
+            plain_hooks.reset(hooks)
+            await owner.leave(None)
+
+    async def _drive(self, owner: Owner, after_crash: bool, others: Iterable[Work]) -> bool:
+        state, has_begun = owner.state, False
+        try:
+            if after_crash and state.task.end is None:
+                await self._take_over(owner, others)
+            agent, session = self._agents[state.agent], await self._made_session()
+            self._tree = agent._new_run_tree(session, Consumer(wants_steps=False), self._feed)
+            # A wrapper that forwards `stream_model` would be passed by if the run streamed.
+            self._tree.streaming = self._streams and hasattr(
+                type(self._tree.gateway), "stream_model"
+            )
+            self._tree.is_stopping = self._is_stopping
+            spec, has_begun = agent._as_spec(getattr(self._tree.gateway, "model", None)), True
+            async with closing(
+                drive(spec, RunRequest(run_id=self.run_id), self._tree, None, owner)
+            ) as run:
+                async for _ in run:
+                    pass
+        except Stopped as stopped:
+            await record_failure(owner, stopped)
+            return True
+        except (Suspended, RunCancelled):
+            pass
+        except (RunBusy, JournalError):
+            raise
+        except Exception as error:
+            known = isinstance(error, SynaptumError)
+            _log.error("Run %r failed: %s", self.run_id, describe_error(error), exc_info=not known)
+            if not has_begun:
+                await _fail_before_beginning(owner, error)
+        task = state.task
+        return bool(state.queue) and bool(task.end or (task.failure and not task.cancel))
+
+    async def _take_over(self, owner: Owner, others: Iterable[Work]) -> None:
+        """A run that kills its process takes its neighbours with it. So those that have been
+        through several deaths go one at a time, and only the guilty one keeps dying."""
+        state = owner.state
+        has_children = any(call.kind == "child" and call.in_flight for call in state.calls)
+        record = TakenOver(_steps_done(await self._store.load(self.run_id)) if has_children else 0)
+        deaths = state.takeovers + 1 if record.progress == state.progress_at_takeover else 1
+        if deaths >= MOST_TAKEOVERS:
+            raise RunFailed(
+                f"The process that ran it died {deaths} times in a row before it got any further, "
+                "so it may be what kills them. Mend the cause, and submit it again."
+            )
+        while deaths > 1 and any(other._is_on_trial for other in others):
+            if self._is_stopping:
+                raise Stopped
+            await asyncio.sleep(0.05)
+        self._suspect = owner if deaths > 1 else None
+        await owner.write(record)
+        self._is_marked = True
+
+    @property
+    def _is_on_trial(self) -> bool:
+        return self._suspect is not None and (
+            not self._is_marked or self._suspect.state.takeovers > 0
+        )
+
+    async def _made_session(self) -> Session:
+        if self._make_session is None:
+            return Session(self.run_id, checkpointer=self._store)
+        if self._session is None:
+            hooks = plain_hooks.set("on a thread")
+            try:
+                session = await call_hook(self._make_session, self.run_id, self._store)
+            finally:
+                plain_hooks.reset(hooks)
+            is_right = isinstance(session, Session) and session.run_id == self.run_id
+            if not (is_right and session.checkpointer.location == self._store.location):
+                raise ConfigurationError(
+                    f"make_session gave {session!r}. It must return Session(run_id, gateway, "
+                    "store) with the run id and the store that it is given."
+                )
+            self._session = session
+        return self._session
+
+
+async def _fail_before_beginning(owner: Owner, error: Exception) -> None:
+    """A queued message has to become a task before it can fail, or it would be tried for ever."""
+    state = owner.state
+    if state.queue and state.task.failure is not None and not state.task.cancel:
+        await owner.write(CancelRequested(state.task.number, BY_A_LATER_MESSAGE))
+    if state.task.cancel and not state.task.end and not state.unfinished:
+        await owner.write(TaskCancelled())
+    if state.queue and state.task.end:
+        await owner.write(TaskStarted(()))
+    await record_failure(owner, error)
+
+
+def _steps_done(run: RunState) -> int:
+    own = sum(step.done is not None for step in run._state.steps)
+    return own + sum(map(_steps_done, run.children.values()))

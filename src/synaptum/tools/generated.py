@@ -1,0 +1,80 @@
+"""Defaults that a `default_factory` makes anew each time, such as an id or today's date.
+
+A call must have the same values on every attempt, so they are made once and journaled.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+_NO_NEED = (None, dataclasses.MISSING, list, dict, set, tuple, frozenset)
+
+
+class _Field(NamedTuple):
+    name: str
+    keys: tuple[str, ...]
+    is_generated: bool
+
+
+def with_generated(given: Any, value: Any) -> Any:
+    """The JSON `given`, with whatever was generated in validating it as `value`."""
+    if isinstance(given, list):
+        if not isinstance(value, (list, tuple)) or len(value) != len(given):
+            return given
+        return [with_generated(*pair) for pair in zip(given, value, strict=True)]
+    if not isinstance(given, dict):
+        return given
+    if isinstance(value, Mapping):
+        # Keys may have been converted, as in dict[int, Line], but then they keep their order.
+        if given.keys() <= value.keys() or len(given) != len(value):
+            return {key: with_generated(item, value.get(key)) for key, item in given.items()}
+        return {k: with_generated(given[k], v) for k, v in zip(given, value.values(), strict=True)}
+    whole = dict(given)
+    for name, keys, is_generated in _fields(value):
+        if key := next((key for key in keys if key in given), None):
+            whole[key] = with_generated(given[key], getattr(value, name, None))
+        elif is_generated:
+            whole[keys[0]] = as_json(getattr(value, name))
+    return whole
+
+
+def as_json(value: Any) -> Any:
+    from pydantic_core import to_jsonable_python
+
+    return to_jsonable_python(value, by_alias=True, round_trip=True, serialize_unknown=True)
+
+
+def mark_unset(given: Any, value: Any) -> None:
+    """Filling a default in must not make a pydantic model count that field as set by the caller."""
+    if isinstance(given, list) and isinstance(value, (list, tuple)):
+        for pair in zip(given, value, strict=False):
+            mark_unset(*pair)
+    elif isinstance(given, dict) and isinstance(value, Mapping):
+        for key, item in given.items():
+            mark_unset(item, value.get(key))
+    elif isinstance(given, dict):
+        for name, keys, _ in _fields(value):
+            if key := next((key for key in keys if key in given), None):
+                mark_unset(given[key], getattr(value, name, None))
+            else:
+                getattr(value, "__pydantic_fields_set__", set()).discard(name)
+
+
+def _fields(value: Any) -> Iterator[_Field]:
+    kind = type(value)
+    if hasattr(kind, "model_fields"):
+        for name, info in kind.model_fields.items():
+            yield _described(name, info)
+    elif dataclasses.is_dataclass(kind):
+        for field in dataclasses.fields(kind):
+            if field.init:  # A pydantic `Field(...)` may stand in the place of the default.
+                info = field.default if hasattr(field.default, "default_factory") else field
+                yield _described(field.name, info)
+
+
+def _described(name: str, info: Any) -> _Field:
+    alias = getattr(info, "validation_alias", None) or getattr(info, "alias", None)
+    aliases = [each for each in getattr(alias, "choices", [alias]) if isinstance(each, str)]
+    return _Field(name, (*aliases, name), info.default_factory not in _NO_NEED)
