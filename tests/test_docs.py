@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from synaptum.engine import fitting
+from synaptum.engine import window
 from tests.guides import figures, reader
 from tests.guides.reader import PROJECT
 
@@ -71,7 +71,7 @@ def test_a_falsified_guide_fails(name, true, false, said, tmp_path):
 
 
 def test_a_limit_that_changes_in_the_code_fails_its_guide(tmp_path, monkeypatch):
-    monkeypatch.setattr(fitting, "_MOST_OVERFLOWS", 6)
+    monkeypatch.setattr(window, "_MOST_OVERFLOWS", 6)
     assert "_MOST_OVERFLOWS` is 6" in check(PROJECT / "docs/guides/limits.md", tmp_path)
 
 

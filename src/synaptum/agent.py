@@ -293,7 +293,9 @@ class Agent(Generic[OutputT]):
             instructions=self._computed_system if is_property or callable(static) else None,
             tools=box.tools,
             overlapping=frozenset([*box.safe, *readers]),
-            delegates={name: partial(d._as_spec, default_model) for name, d in box.children.items()},
+            delegates={
+                name: partial(d._as_spec, default_model) for name, d in box.children.items()
+            },
             output=output,
             policies=self._checked_policies(),
             limits=self.limits,
@@ -334,7 +336,9 @@ class Agent(Generic[OutputT]):
             return self._with_output_instructions(instructions)
         parameters = inspect.signature(instructions).parameters.values()
         takes_deps = any(each.kind < each.KEYWORD_ONLY for each in parameters)
-        return self._with_output_instructions(await call_hook(instructions, *([deps] if takes_deps else [])))
+        return self._with_output_instructions(
+            await call_hook(instructions, *([deps] if takes_deps else []))
+        )
 
     def _with_output_instructions(self, instructions: str | None) -> str | None:
         require("instructions", instructions, str | None, "a string")

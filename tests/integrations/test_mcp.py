@@ -99,9 +99,9 @@ async def test_results(tools, what, part):
     assert (result.content, result.is_error) == ((part,), what == "error")
 
 
-async def test_a_refusal_goes_to_the_model_and_a_failure_halfway_to_a_person(tools):
-    refused = await call_once(tools["refuse"])
-    assert refused.is_error and "not on Sundays" in refused.text
+async def test_no_protocol_error_proves_that_a_writing_call_did_not_run(tools):
+    with pytest.raises(UncertainEffect, match="not on Sundays"):
+        await call_once(tools["refuse"])
     with pytest.raises(UncertainEffect, match="halfway through"):
         await call_once(tools["break"])
 

@@ -70,7 +70,9 @@ async def write(store):
     runner = Runner(store, AGENTS, session)
 
     async def send(text, message_id, **options):
-        await runner.submit(chat, text, run_id="chat", follow_up=True, message_id=message_id, **options)
+        await runner.submit(
+            chat, text, run_id="chat", follow_up=True, message_id=message_id, **options
+        )
         await runner.advance("chat")
 
     await send("Pay 50.", "m1", history=[Message(Role.USER, (Text("Hello."),))])

@@ -15,7 +15,6 @@ from tests.journal import sample, sample_2
 from tests.journal.sample import KEPT, World
 
 
-
 def forms(*names):
     both = [(name, form) for name in names for form in ("file", "export")]
     return pytest.mark.parametrize("kept", both, ids="-".join, indirect=True)

@@ -50,7 +50,9 @@ class StateCache:
 
     @classmethod
     def of(cls, store: Checkpointer) -> StateCache:
-        cache: StateCache = vars(store).get("_folded_states") or vars(store).setdefault("_folded_states", cls())
+        cache: StateCache = vars(store).get("_folded_states") or vars(store).setdefault(
+            "_folded_states", cls()
+        )
         return cache
 
     def take(self, run_id: str) -> Folded | None:

@@ -12,7 +12,7 @@ from typing import Any
 
 import anyio
 import httpx2
-from mcp import Client, ConnectionClosedError, MCPError, SessionNotFoundError, types
+from mcp import Client, ConnectionClosedError, SessionNotFoundError, types
 
 from synaptum.integrations.mcp.transports import Route
 from synaptum.values.errors import ToolError

@@ -17,6 +17,7 @@ from synaptum import (
     Pending,
     Phase,
     Risk,
+    Run,
     Session,
     Suspended,
     ToolStep,
@@ -90,10 +91,14 @@ class Trial:
         session = Session(RUN_ID, gateway, process, deps=self.world)
         while (index := self._task) < len(tasks):
             try:
-                async for _ in agent.run(
+                run = agent.run(
                     tasks[index], session=session, follow_up=index > 0, message_id=str(index)
-                ):
-                    pass
+                )
+                if isinstance(run, Run):
+                    async for _ in run:  # Iterated, it commits each record by itself.
+                        pass
+                else:
+                    await run
             except Suspended as suspended:
                 process.require_life()
                 if not suspended.pending:
