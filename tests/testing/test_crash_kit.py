@@ -77,7 +77,9 @@ async def test_it_crashes_around_every_write_and_the_tool_and_again_in_the_recov
             return await super().append(claim, batch)
 
     store, ledgers = Counting(), []
-    await Agent("payer", tools=[paying()]).run("Pay.", session=Session("r", PAY, store, deps=[]))
+    session = Session("r", PAY, store, deps=[])
+    async for _ in Agent("payer", tools=[paying()]).run("Pay.", session=session):
+        pass
     report = await pays_five(paying(), check=ledgers.append)
 
     single = [crash for crash in report.crashes if ", and then " not in crash]
