@@ -19,6 +19,7 @@ nav:
       - guides/integrations.md
       - guides/testing.md
       - guides/command-line.md
+      - guides/finding-runs.md
       - guides/scaling.md
       - guides/performance.md
       - guides/limits.md

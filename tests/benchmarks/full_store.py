@@ -9,7 +9,7 @@ from synaptum.testing import FakeGateway, calls
 from tests.benchmarks.meters import Stopwatch, stalls
 from tests.benchmarks.workload import ANSWER, Work, check
 
-WAVE = 500
+WAVE, PAGE = 500, 50
 
 
 async def fill(store, runs, waiting):
@@ -21,7 +21,8 @@ async def fill(store, runs, waiting):
     async def run(number):
         gateway = answers if number % (runs // waiting) else asks
         with suppress(Suspended):
-            await agent.run("1", session=Session(f"r{number}", gateway, store))
+            session = Session(f"r{number}", gateway, store, tags={"customer": str(number)})
+            await agent.run("1", session=session)
 
     for first in range(0, runs, WAVE):
         await asyncio.gather(*map(run, range(first, min(first + WAVE, runs))))
@@ -35,6 +36,10 @@ async def time_listings(file, runs, waiting):
         for name, listing, count in (
             ("pending_ms", control.pending(store), waiting),
             ("waiting_ms", control.runs(store, status=Status.WAITING), waiting),
+            ("page_ms", control.runs(store, limit=PAGE), min(PAGE, runs)),
+            ("agent_page_ms", control.runs(store, agent="reader", limit=PAGE), min(PAGE, runs)),
+            ("tag_page_ms", control.runs(store, tags={"customer": "0"}, limit=PAGE), 1),
+            ("due_ms", store.heads_due(), 0),
             ("all_ms", control.runs(store), runs),
         ):
             watch = Stopwatch()

@@ -296,4 +296,4 @@ async def test_a_wrong_temporal_is_named_and_nothing_is_stored(fleet, store, mon
     for call in (fleet.submit("a", "Go."), fleet.work(Agent("a"), on(FakeGateway()))):
         with pytest.raises(SynaptumError, match=f"{wrong}.*{variable}"):
             await call
-    assert not await store._exists()
+    assert not await store.exists()

@@ -7,7 +7,9 @@ import sys
 import threading
 import time
 from collections import Counter
+from pathlib import Path
 
+import psycopg
 import pytest
 
 from synaptum import (
@@ -29,6 +31,8 @@ from synaptum.testing.contract.bench import batch
 from tests.durability import scenario
 from tests.services.relay import relayed
 from tests.services.servers import PASSWORD, sql
+from tests.stores import upgrading
+from tests.stores.shared import check_subclasses, check_the_clock
 from tests.support import Bank, Spy, until
 
 HAS_SCHEMA = "SELECT count(*) FROM pg_namespace WHERE nspname = 'synaptum'"
@@ -42,6 +46,42 @@ async def test_it_keeps_the_contract(dsn):
 
 async def test_it_keeps_the_contract_behind_a_transaction_pooler(dsn, pooler):
     await store_test(lambda: PostgresCheckpointer(pooler.dsn()))
+
+
+async def test_it_takes_the_time_from_a_clock_that_it_is_given(store):
+    await check_the_clock(store)
+
+
+async def test_a_subclass_that_encrypts_is_never_bypassed(dsn):
+    await check_subclasses(PostgresCheckpointer, dsn)
+
+
+async def test_a_released_store_is_read_as_it_is_and_upgraded_by_the_first_write(dsn):
+    add_run = """INSERT INTO synaptum.runs
+        (run_id, epoch, held_until, status, length, checksum, posted)
+        VALUES (%s, 1, now(), %s, %s, %s, %s) RETURNING id"""
+    add_record = "INSERT INTO synaptum.records (run, seq, checksum, body) VALUES (%s, %s, %s, %s)"
+    with psycopg.connect(dsn, autocommit=True) as older:
+        older.execute((Path(__file__).parent / "kept" / "schema-1.sql").read_text())
+        ids = {}
+        for id, run_id, _, _, *rest, _ in upgrading.rows("runs"):
+            (ids[id],) = older.execute(add_run, (run_id, *rest)).fetchone()
+        for run, *rest in upgrading.rows("records"):
+            older.execute(add_record, (ids[run], *rest))
+        for _, run, key, body in upgrading.rows("inbox"):
+            older.execute(
+                "INSERT INTO synaptum.inbox VALUES (%s, 0, %s, %s)", (ids[run], key, body)
+            )
+        for run_id, status, bodies, _ in upgrading.EXTRA:
+            (run,) = older.execute(add_run, (run_id, status, 2, 0, 0)).fetchone()
+            for seq, body in enumerate(bodies):
+                older.execute(add_record, (run, seq, 0, body))
+        await upgrading.check_the_upgrade(
+            lambda: PostgresCheckpointer(dsn),
+            lambda: sql(dsn, "SELECT number FROM synaptum.version")[0][0],
+        )
+        with pytest.raises(psycopg.IntegrityError, match="a newer Synaptum"):
+            older.execute(add_run, ("unindexed", "running", 0, 0, 0))
 
 
 async def test_an_agent_survives_a_crash_at_every_write(dsn, store):
@@ -123,7 +163,7 @@ async def test_a_role_needs_only_a_schema_of_its_own(dsn):
 
 async def test_a_newer_store_is_refused(dsn, store):
     await store.claim("r")
-    sql(dsn, "UPDATE synaptum.version SET number = 2")
+    sql(dsn, "UPDATE synaptum.version SET number = 99")
     async with PostgresCheckpointer(dsn) as older:
         with pytest.raises(JournalError, match="newer Synaptum"):
             await older.claim("s")
@@ -291,6 +331,25 @@ async def test_an_owner_that_cannot_renew_knows_before_its_lease_ends(postgres, 
         await until(lambda: store.is_lapsing(claim))
         relay.flowing.set()
         await until(lambda: not store.is_lapsing(claim))
+
+
+async def test_an_owner_that_is_cut_off_stops_its_tool(postgres, dsn):
+    stopped = asyncio.Event()
+
+    @tool(risk=Risk.WRITE)
+    async def pay(euros: int) -> None:
+        relay.stall = lambda request: True
+        try:
+            await asyncio.Event().wait()
+        finally:
+            stopped.set()
+            relay.flowing.set()
+
+    async with relayed(postgres, dsn) as (relay, via), PostgresCheckpointer(via, lease=3) as store:
+        session = Session("r", FakeGateway(*PAYMENT), store)
+        with pytest.raises(RunBusy):
+            await Agent("a", tools=[pay]).run("Pay.", session=session)
+        assert stopped.is_set() and (await store.load("r")).status is Status.UNCERTAIN
 
 
 async def test_an_owner_whose_run_was_taken_knows(dsn):

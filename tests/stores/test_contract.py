@@ -2,11 +2,13 @@
 
 import asyncio
 import json
+from dataclasses import replace
 
 import pytest
 
 from synaptum import ConfigurationError, MemoryCheckpointer, RunBusy, SqliteCheckpointer, Status
 from synaptum.testing import store_test
+from tests.stores.shared import check_subclasses, check_the_clock
 
 
 async def test_the_memory_store_keeps_the_contract():
@@ -22,6 +24,46 @@ async def test_the_sqlite_store_keeps_the_contract(tmp_path):
     await store_test(connect)
     async with await connect() as store:
         assert await store.heads(list(Status)), "the kit should have written to this store"
+
+
+async def test_our_stores_take_the_time_from_their_clock(tmp_path):
+    await check_the_clock(MemoryCheckpointer())
+    async with SqliteCheckpointer(tmp_path / "runs.db") as store:
+        await check_the_clock(store)
+
+
+async def test_a_subclass_that_encrypts_is_never_bypassed(tmp_path):
+    await check_subclasses(MemoryCheckpointer)
+    await check_subclasses(SqliteCheckpointer, tmp_path / "runs.db")
+
+
+class ReadsFromTheNext(MemoryCheckpointer):
+    async def read_from(self, run_id, position):
+        return await super().read_from(run_id, position + 1)
+
+
+class KeepsDueTimes(MemoryCheckpointer):
+    heads_due = MemoryCheckpointer.heads_due
+
+    async def append(self, claim, batch):
+        due = self._claimed(claim).due if batch.due is None else batch.due
+        return await super().append(claim, batch.due_at(due))
+
+
+class ListsOwnedRunsAsDue(MemoryCheckpointer):
+    async def heads_due(self):
+        return [*await super().heads_due(), *await self.heads([Status.RUNNING])]
+
+
+class IgnoresAgents(MemoryCheckpointer):
+    async def find_heads(self, search):
+        return await super().find_heads(replace(search, agent=None))
+
+
+class RepeatsTheLastOfAPage(MemoryCheckpointer):
+    async def find_heads(self, search):
+        before = search.before and (search.before[0], search.before[1] + " ")
+        return await super().find_heads(replace(search, before=before))
 
 
 class StealsClaims(MemoryCheckpointer):
@@ -139,6 +181,11 @@ class ForgetsOnClosing(MemoryCheckpointer):
         (FoldsCase, "Runs with similar ids are apart"),
         (ListsById, "A listing has the statuses asked for oldest first"),
         (ForgetsOnClosing, "Everything survives closing"),
+        (ReadsFromTheNext, "A reading from a position has the rest"),
+        (KeepsDueTimes, "A run is due at the time that its last batch gave"),
+        (ListsOwnedRunsAsDue, "A run with no owner is due if left running or posted to"),
+        (IgnoresAgents, "A search finds runs by status agent and tags"),
+        (RepeatsTheLastOfAPage, "Pages come newest first and neither skip nor repeat"),
     ],
 )
 async def test_a_broken_store_is_told_which_rule_it_breaks(kind, rule):

@@ -14,13 +14,14 @@ from typing import Annotated, Any, NoReturn
 import typer
 
 from synaptum import SynaptumError
-from synaptum.cli import costing, deciding, moving, reading, scaling, terminal
+from synaptum.cli import costing, deciding, listings, moving, reading, scaling, terminal
 from synaptum.cli.new import new
 
 _COMMANDS: dict[str, Callable[..., Any]] = {
-    "runs": reading.runs,
+    "runs": listings.runs,
     "show": reading.show,
     "economy": costing.economy,
+    "costs": listings.costs,
     "pending": reading.pending,
     "approve": deciding.approve,
     "deny": deciding.deny,
@@ -30,6 +31,7 @@ _COMMANDS: dict[str, Callable[..., Any]] = {
     "export": moving.export,
     "import": moving.import_,
     "delete": moving.delete,
+    "prune": listings.prune,
     "worker": scaling.worker,
     "submit": scaling.submit,
     "new": new,

@@ -44,7 +44,7 @@ async def economy(
 
     With an --if option, estimate what it would have cost with that setting.
     """
-    prices = None if price is None else _price(price)
+    prices = None if price is None else parse_price(price)
     async with opened(setting, run_id) as store:
         run = await store.load(run_id)
     if (if_cap, if_keep, if_window) == (None, None, None):
@@ -60,7 +60,7 @@ async def economy(
     _print(estimate, estimate.report(), as_json)
 
 
-def _price(text: str) -> Price:
+def parse_price(text: str) -> Price:
     pairs = [part.partition("=") for part in text.split(",") if part.strip()]
     parts = {name.strip(): value.strip() for name, _, value in pairs}
     if not {"input", "output"} <= parts.keys() <= set(_PRICE_PARTS):

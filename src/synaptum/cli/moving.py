@@ -75,12 +75,12 @@ def delete(
             await control.delete(store, run_id)
 
     if not yes:
-        _confirm(f"{run_id} from {asyncio.run(find())}")
+        confirm(f"{run_id} from {asyncio.run(find())}")
     asyncio.run(remove())
     Terminal().line(f"Deleted {run_id}.")
 
 
-def _confirm(what: str) -> None:
+def confirm(what: str) -> None:
     if not sys.stdin.isatty():
         raise CommandError(f"Deleting {what} cannot be undone. Add --yes to do it.")
     typer.confirm(visible(f"Delete {what} for good?"), abort=True, err=True)

@@ -7,44 +7,17 @@ from typing import Annotated
 
 import typer
 
-from synaptum import RunState, Status, control
+from synaptum import RunState, control
 from synaptum.cli.as_json import of_entry, of_run, of_status, print_json
 from synaptum.cli.errors import CommandError
 from synaptum.cli.following import news
-from synaptum.cli.layout import STATUS_STYLES, RunLayout, question
+from synaptum.cli.layout import RunLayout, question
 from synaptum.cli.store import RunArgument, StoreOption, opened, store_flag
 from synaptum.cli.terminal import Terminal, deliver
 from synaptum.reports.html import page
-from synaptum.reports.timeline import Entry, Wording, moment, timeline
+from synaptum.reports.timeline import Entry, Wording, timeline
 
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON, with nothing shortened.")]
-
-
-async def runs(
-    status: Annotated[
-        Status | None, typer.Option(case_sensitive=False, help="Only the runs with this status.")
-    ] = None,
-    as_json: JsonOption = False,
-    setting: StoreOption = None,
-) -> None:
-    """List the runs, oldest first."""
-    async with opened(setting) as store:
-        found = await control.runs(store, status=status)
-    if as_json:
-        print_json(found)
-    elif not found:
-        Terminal().line(f"There are no {f'{status} ' if status else ''}runs in {store.location}.")
-    else:
-        rows = [
-            [
-                (run.run_id, ""),
-                (run.agent, ""),
-                (run.status.value, STATUS_STYLES[run.status]),
-                (moment(run.updated_at), "dim"),
-            ]
-            for run in found
-        ]
-        Terminal().table(["RUN", "AGENT", "STATUS", "UPDATED"], rows)
 
 
 async def show(

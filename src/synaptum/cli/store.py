@@ -41,7 +41,7 @@ async def opened(
     async with _open(setting) as store:
         if isinstance(store, SqliteCheckpointer) and not create:
             _require_file(Path(store.location))
-        if isinstance(store, PostgresCheckpointer) and not create and not await store._exists():
+        if isinstance(store, PostgresCheckpointer) and not create and not await store.exists():
             raise CommandError(
                 f"The database {store.location} has no Synaptum store: the first run makes one. "
                 f"Check --store or {_VARIABLE}."

@@ -3,5 +3,6 @@
 from synaptum.journal.codec import Entry
 from synaptum.stores.base import Batch, Checkpointer, Claim, Head, Stored
 from synaptum.stores.clock import Clock
+from synaptum.stores.search import Search
 
-__all__ = ["Batch", "Checkpointer", "Claim", "Clock", "Entry", "Head", "Stored"]
+__all__ = ["Batch", "Checkpointer", "Claim", "Clock", "Entry", "Head", "Search", "Stored"]

@@ -7,18 +7,21 @@ import secrets
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
 from contextlib import suppress
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 from synaptum.journal.codec import Entry, decode, unseal
 from synaptum.journal.fold import apply
 from synaptum.journal.records import AnyRecord
 from synaptum.journal.run_state import RunState
 from synaptum.journal.state import State
+from synaptum.journal.tree import root_id
 from synaptum.stores.clock import Clock
-from synaptum.values.errors import RunBusy, RunNotFound
+from synaptum.stores.search import Search, in_order, is_match, read_start, to_microsecond
+from synaptum.values.errors import JournalError, RunBusy, RunNotFound
 from synaptum.values.steps import Status
 
 OPEN = (Status.RUNNING, Status.WAITING, Status.UNCERTAIN)
+UNENDED = (*OPEN, Status.FAILED)
 CLOSED = (Status.FINISHED, Status.CANCELLED)
 YIELD_EVERY = 500
 """How many records, steps or runs to go through before the event loop gets a turn."""
@@ -118,12 +121,24 @@ class Head(NamedTuple):
     updated_at: float
 
 
+# Each method that has a default, and the methods whose work a faster version of it goes around.
+_SHORTCUTS = {
+    "read_from": ("read",),
+    "heads_with_unread": ("heads",),
+    "heads_due": ("heads", "append"),
+    "find_heads": ("heads", "append"),
+}
+
+
 class Checkpointer(ABC):
     """A store of journals. Users call `load` and `close`; the runtime calls the rest.
 
     No method blocks the event loop, and an `append` or a `release` that has begun goes through,
     in the order of the calls, even if its caller is cancelled. Failures are `JournalError`s. A run
     with no entries does not exist for readers.
+
+    A subclass that overrides `read`, `append` or `heads`, to encrypt for example, is never
+    bypassed: it gets the defaults of the methods that depend on those, unless it defines them too.
 
     Attributes:
         location: Names the store in messages, without any password. It is equal for two objects
@@ -135,6 +150,17 @@ class Checkpointer(ABC):
     location: str
     patience: float = 30.0
     clock: Clock = Clock()
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+
+        def distance(name: str) -> int:
+            return next(index for index, kind in enumerate(cls.__mro__) if name in vars(kind))
+
+        for name, bypassed in _SHORTCUTS.items():
+            default = getattr(Checkpointer, name)
+            if getattr(cls, name) is not default and min(map(distance, bypassed)) < distance(name):
+                setattr(cls, name, default)
 
     async def load(self, run_id: str) -> RunState:
         """Read a run, without disturbing whoever is running it. Raises `RunNotFound`."""
@@ -210,6 +236,17 @@ class Checkpointer(ABC):
         heads = [head for head in await self.heads((*OPEN, Status.FAILED)) if not head.owned]
         return [head for head in heads if head.status is Status.RUNNING or head.unread]
 
+    async def find_heads(self, search: Search) -> Sequence[Head]:
+        """List the runs that a search asks for. A store that holds many should use an index."""
+        found = []
+        for head in await self.heads(search.statuses):
+            if root_id(head.run_id) != head.run_id:
+                continue
+            first = head.first if read_start(head.first) else await _read_first(self, head)
+            if is_match(search, first):
+                found.append(head._replace(first=first, updated_at=to_microsecond(head.updated_at)))
+        return in_order(search, found)
+
     @abstractmethod
     async def remove(self, claim: Claim) -> None:
         """Delete the claimed run and its inbox. Raises `RunBusy` if the claim is lost."""
@@ -225,6 +262,17 @@ class Checkpointer(ABC):
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.location!r})"
+
+
+async def _read_first(store: Checkpointer, head: Head) -> bytes:
+    """A subclass that decrypts in `read` may have left `heads` as it was."""
+    try:
+        entries = (await store.read(head.run_id)).entries
+    except (RunNotFound, JournalError) as error:
+        if isinstance(error, JournalError) and error.transient:
+            raise
+        return head.first
+    return entries[0].body if entries else head.first
 
 
 def first_epoch() -> int:

@@ -15,11 +15,12 @@ from synaptum.stores.postgres.address import Address
 from synaptum.stores.postgres.failures import explain
 from synaptum.values.errors import JournalError
 
-SCHEMA_VERSION = 1
-_MOST_CONNECTIONS = 7  # One more renews the leases.
+SCHEMA_VERSION = 2
+_MOST_CONNECTIONS = 8
 _SECONDS_FOR_A_CONNECTION = 10
 _SECONDS_FOR_A_FIRST_ANSWER = 10
 _SECONDS_FOR_A_SECOND_ANSWER = 60
+_SECONDS_FOR_AN_UPGRADE = 3600
 _HAS_STORE = "SELECT 1 FROM pg_tables WHERE schemaname = 'synaptum' AND tablename = 'version'"
 
 Rows = list[tuple[Any, ...]]
@@ -41,7 +42,7 @@ class Database:
         self._opening: asyncio.Task[AsyncConnectionPool] | None = None
         self._spare: psycopg.AsyncConnection[Any] | None = None
         self._given_up: set[asyncio.Task[Any]] = set()
-        self._has_store = False
+        self._version = 0
         self._creating = asyncio.Lock()
 
     async def query(
@@ -64,22 +65,24 @@ class Database:
         with self._explained(self._lease):
             return await self._within(self._lease, self._send_apart(statement, values))
 
-    async def has_store(self) -> bool:
-        if not self._has_store and await self.query(_HAS_STORE):
-            ((version,),) = await self.query("SELECT max(number) FROM synaptum.version")
-            if version > SCHEMA_VERSION:
+    async def has_store(self, version: int = 1) -> bool:
+        """Whether the schema has reached `version`, which another process may bring about."""
+        if self._version < version and (self._version or await self.query(_HAS_STORE)):
+            ((found,),) = await self.query("SELECT max(number) FROM synaptum.version")
+            if found > SCHEMA_VERSION:
                 raise JournalError(
-                    f"The store {self.location} was made by a newer Synaptum (schema {version}; "
+                    f"The store {self.location} was made by a newer Synaptum (schema {found}; "
                     f"this one reads up to {SCHEMA_VERSION}). Upgrade Synaptum to open it."
                 )
-            self._has_store = True
-        return self._has_store
+            self._version = max(self._version, found)
+        return self._version >= version
 
-    async def create_store(self) -> None:
-        if not await self.has_store():
+    async def prepare_to_write(self) -> None:
+        if not await self.has_store(SCHEMA_VERSION):
             async with self._creating:
-                if not await self.has_store():
-                    await self.query(files(__package__).joinpath("schema.sql").read_text("utf-8"))
+                if not await self.has_store(SCHEMA_VERSION):
+                    schema = files(__package__).joinpath("schema.sql").read_text("utf-8")
+                    await self.query(schema, seconds=_SECONDS_FOR_AN_UPGRADE)
 
     async def close(self) -> None:
         await self._close_pool()
@@ -167,7 +170,7 @@ class Database:
         pool: AsyncConnectionPool = AsyncConnectionPool(
             kwargs=self._settings,
             min_size=1,
-            max_size=_MOST_CONNECTIONS,
+            max_size=_MOST_CONNECTIONS - 1,  # The other one renews the leases.
             timeout=_SECONDS_FOR_A_CONNECTION,
             name="synaptum",
             open=False,

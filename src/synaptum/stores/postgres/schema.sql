@@ -1,11 +1,11 @@
--- One statement, so that it is atomic and needs no session. Of many workers that start together,
--- the first makes the store and the others wait for it.
+-- Makes the store or upgrades it. It is one statement, so that it is atomic and needs no session.
+-- Of many workers that start together, the first does it and the others wait.
 DO $store$
 BEGIN
 PERFORM pg_advisory_xact_lock(x'53594E41'::integer);  -- "SYNA"
-IF EXISTS (SELECT FROM pg_tables WHERE schemaname = 'synaptum' AND tablename = 'version') THEN
-    RETURN;
-END IF;
+
+-- Version 1. A new store begins as this too, so that all stores are alike.
+IF NOT EXISTS (SELECT FROM pg_tables WHERE schemaname = 'synaptum' AND tablename = 'version') THEN
 -- Not IF NOT EXISTS, which needs a right on the database even when the schema is there.
 IF NOT EXISTS (SELECT FROM pg_namespace WHERE nspname = 'synaptum') THEN
     CREATE SCHEMA synaptum;
@@ -46,8 +46,51 @@ CREATE TABLE synaptum.inbox (
     PRIMARY KEY (run, key)
 );
 
+END IF;
+
+IF (SELECT max(number) FROM synaptum.version) >= 2 THEN
+    RETURN;
+END IF;
+UPDATE synaptum.version SET number = 2;
+
+-- `stopped_at` is `updated_at` for a run that is not running, so that appends change no index.
+ALTER TABLE synaptum.runs
+    ADD due double precision, ADD is_root boolean, ADD labels bigint[], ADD stopped_at timestamptz;
+
+-- As `labels` in search.py. Version 1 had no tags. A record may be damaged or encrypted.
+CREATE FUNCTION synaptum.labels_of(first bytea) RETURNS bigint[] LANGUAGE plpgsql STRICT AS $$
+DECLARE
+    label text;
+BEGIN
+    label := 'agent ' || (convert_from(first, 'UTF8')::json ->> 'agent');
+    RETURN ARRAY[('x' || encode(sha256(convert_to(label, 'UTF8')), 'hex'))::bit(64)::bigint];
+EXCEPTION WHEN data_exception THEN
+    RETURN NULL;
+END $$;
+-- Whoever takes up a run that is due stores its real deadline. No other run starts by surprise.
+UPDATE synaptum.runs SET
+    is_root = run_id !~ '/\d{6,}-delegate$',
+    labels = synaptum.labels_of((SELECT body FROM synaptum.records WHERE run = id AND seq = 0)),
+    stopped_at = CASE WHEN status <> 'running' THEN updated_at END,
+    due = CASE WHEN status NOT IN ('running', 'waiting', 'uncertain') THEN NULL WHEN EXISTS (
+        SELECT FROM synaptum.records WHERE run = id AND encode(body, 'escape')
+            ~ '^\{"kind":"approval_requested".*"expires_at":\d[^{}]*\}$'
+    ) THEN 0 END;
+DROP FUNCTION synaptum.labels_of;
+-- An older process that has the store open can claim no more runs. Its error shows this name.
+ALTER TABLE synaptum.runs
+    ADD CONSTRAINT "a newer Synaptum has upgraded this store, so upgrade this one"
+    CHECK (is_root IS NOT NULL);
+
+CREATE INDEX runs_by_due ON synaptum.runs (due) WHERE due IS NOT NULL;
+CREATE INDEX runs_by_age ON synaptum.runs (status, stopped_at, run_id) WHERE is_root;
+CREATE INDEX runs_by_label ON synaptum.runs USING gin (labels) WITH (fastupdate = off)
+    WHERE is_root;
+
+DROP FUNCTION IF EXISTS synaptum.append;
+
 -- An intent that is acknowledged and then lost would let its effect happen twice.
-CREATE FUNCTION synaptum.commit_durably() RETURNS void LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION synaptum.commit_durably() RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     IF current_setting('synchronous_commit') = 'off' THEN
         PERFORM set_config('synchronous_commit', 'on', true);
@@ -58,10 +101,12 @@ END $$;
 -- row is locked, and holds that lock for no longer if its client freezes.
 
 -- `news` is empty if the batch was written, and null if it does not fit the run as returned.
-CREATE FUNCTION synaptum.append(
+CREATE OR REPLACE FUNCTION synaptum.append(
     _run_id text, _epoch bigint, _lease interval, _position integer,
     _seqs integer[], _bodies bytea[], _checksums bigint[],
-    _status text, _takes integer, _guarded boolean
+    _status text, _takes integer, _guarded boolean,
+    -- With these defaults, an older process that has the store open can finish its runs.
+    _due double precision DEFAULT NULL, _labels bigint[] DEFAULT NULL, _now timestamptz DEFAULT NULL
 ) RETURNS TABLE (news bytea[], run_length integer, run_checksum bigint, run_status text)
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -83,6 +128,7 @@ BEGIN
         news := '{}';
     END IF;
     IF news = '{}' THEN
+        _now := coalesce(_now, clock_timestamp());
         INSERT INTO synaptum.records (run, seq, body, checksum)
         SELECT r.id, * FROM unnest(_seqs, _bodies, _checksums);
         UPDATE synaptum.runs SET
@@ -92,7 +138,10 @@ BEGIN
             status = _status,
             owner = CASE WHEN _status = 'running' THEN owner END,
             held_until = clock_timestamp() + _lease,
-            updated_at = clock_timestamp()
+            updated_at = _now,
+            stopped_at = CASE WHEN _status <> 'running' THEN _now END,
+            due = _due,
+            labels = coalesce(_labels, labels)
         WHERE id = r.id;
     ELSE
         UPDATE synaptum.runs SET held_until = clock_timestamp() + _lease WHERE id = r.id;
@@ -101,7 +150,7 @@ BEGIN
 END $$;
 
 -- No row if there is no such run, and null if it is too late.
-CREATE FUNCTION synaptum.post(_run_id text, _key text, _body bytea, _deadline double precision)
+CREATE OR REPLACE FUNCTION synaptum.post(_run_id text, _key text, _body bytea, _deadline double precision)
 RETURNS SETOF bytea LANGUAGE plpgsql AS $$
 DECLARE
     r synaptum.runs;

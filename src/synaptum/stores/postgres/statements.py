@@ -7,8 +7,8 @@ RECORD, MESSAGE = 1, 2
 # An owner is a store's token and then the number of its claim. So a claim that arrives twice is
 # one claim, and a store need not wait out a lease of its own that it no longer `held`.
 CLAIM = """
-INSERT INTO synaptum.runs AS run (run_id, epoch, owner, held_until)
-VALUES (%(run_id)s, %(epoch)s, %(owner)s, clock_timestamp() + %(lease)s)
+INSERT INTO synaptum.runs AS run (run_id, epoch, owner, is_root, held_until)
+VALUES (%(run_id)s, %(epoch)s, %(owner)s, %(is_root)s, clock_timestamp() + %(lease)s)
 ON CONFLICT (run_id) DO UPDATE
 SET epoch = run.epoch + (run.owner IS DISTINCT FROM excluded.owner)::integer,
     owner = excluded.owner, held_until = clock_timestamp() + %(lease)s
@@ -25,7 +25,8 @@ APPEND = """
 SELECT * FROM synaptum.append(
     %(run_id)s, %(epoch)s, %(lease)s, %(position)s,
     %(seqs)s::integer[], %(bodies)b::bytea[], %(checksums)s::bigint[],
-    %(status)s, %(takes)s, %(guarded)s
+    %(status)s, %(takes)s, %(guarded)s,
+    %(due)s::double precision, %(labels)s::bigint[], to_timestamp(%(now)s::double precision)
 )
 """
 
@@ -58,16 +59,56 @@ WITH head AS (SELECT * FROM synaptum.runs WHERE run_id = %(run_id)s AND length >
 SELECT 0, length, NULL::bytea, ({_OWNED})::integer::bigint FROM head
 UNION ALL
 SELECT {RECORD}, seq, body, records.checksum FROM head JOIN synaptum.records ON run = id
+    AND seq >= %(position)s
 UNION ALL
 SELECT {MESSAGE}, seq, body, 0 FROM head JOIN synaptum.inbox ON run = id AND seq >= taken
 ORDER BY 1, 2
 """
 
-HEADS = f"""
+_HEADS = f"""
 SELECT run_id, status, {_OWNED}, posted - taken,
     coalesce((SELECT body FROM synaptum.records WHERE run = id AND seq = 0), ''),
     extract(epoch FROM updated_at)::double precision
-FROM synaptum.runs
-WHERE length > 0 AND status = ANY (%(statuses)s::text[]) AND (NOT %(unread)s OR posted > taken)
+"""
+_HAS_STATUS = "length > 0 AND status = ANY (%(statuses)s::text[])"
+
+HEADS = f"{_HEADS} FROM synaptum.runs WHERE {_HAS_STATUS} ORDER BY id"
+
+HEADS_WITH_UNREAD = f"""
+{_HEADS} FROM synaptum.runs WHERE {_HAS_STATUS} AND posted > taken ORDER BY id
+"""
+
+HEADS_DUE = f"""
+{_HEADS} FROM synaptum.runs WHERE length > 0 AND NOT ({_OWNED}) AND id = ANY (ARRAY(
+    SELECT id FROM synaptum.runs WHERE status = 'running'
+    UNION ALL SELECT id FROM synaptum.runs WHERE {_HAS_STATUS} AND posted > taken
+    UNION ALL SELECT id FROM synaptum.runs
+    WHERE due <= coalesce(%(now)s::double precision, date_part('epoch', now()))
+))
 ORDER BY id
+"""
+
+_MATCHES = "is_root AND (%(labels)s::bigint[] IS NULL OR labels @> %(labels)s::bigint[])"
+_BEFORE = "(to_timestamp(%(time)s::double precision), %(run_id)s::text)"
+
+FIND = f"{_HEADS} FROM synaptum.runs WHERE {_HAS_STATUS} AND {_MATCHES} ORDER BY id"
+
+# The newest with each status, from the index, and then the newest of those and the running ones.
+FIND_PAGE = f"""
+{_HEADS} FROM (
+    SELECT * FROM (
+        SELECT newest.* FROM unnest(%(statuses)s::text[]) AS wanted, LATERAL (
+            SELECT * FROM synaptum.runs
+            WHERE status = wanted AND length > 0 AND {_MATCHES}
+                AND (stopped_at, run_id) < {_BEFORE}
+            ORDER BY stopped_at DESC, run_id DESC LIMIT %(limit)s::bigint
+        ) AS newest
+        UNION ALL
+        SELECT * FROM synaptum.runs
+        WHERE status = 'running' AND {_HAS_STATUS} AND {_MATCHES}
+            AND (updated_at, run_id) < {_BEFORE}
+    ) AS candidates
+    ORDER BY updated_at DESC, run_id DESC LIMIT %(limit)s::bigint
+) AS page
+ORDER BY updated_at DESC, run_id DESC
 """

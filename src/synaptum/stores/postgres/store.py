@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import math
 import os
 import threading
 import time
@@ -13,6 +14,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from synaptum.stores.base import OPEN, Batch, Checkpointer, Claim, Head, Stored
+from synaptum.stores.search import Search
 from synaptum.values.errors import ConfigurationError, JournalError
 from synaptum.values.extras import missing_extra
 from synaptum.values.limits import require_number
@@ -70,12 +72,12 @@ class PostgresCheckpointer(Checkpointer):
 
     async def append(self, claim: Claim, batch: Batch) -> Sequence[bytes]:
         sent = time.monotonic()
-        news = await self._do(lambda tables: tables.append(claim, batch))
+        news = await self._do(lambda tables: tables.append(claim, batch, self._own_time()))
         is_intent = batch.guarded and batch.status is Status.RUNNING and batch.entries and not news
         if is_intent and time.monotonic() - sent > self.lease / 2:
             # An effect comes next, and this process may have been frozen while another took the
             # run. The repeat writes nothing, and fails if so.
-            return await self._do(lambda tables: tables.append(claim, batch))
+            return await self._do(lambda tables: tables.append(claim, batch, self._own_time()))
         return news
 
     async def release(self, claim: Claim) -> None:
@@ -83,7 +85,10 @@ class PostgresCheckpointer(Checkpointer):
             await self._do(lambda tables: tables.release(claim))
 
     async def read(self, run_id: str) -> Stored:
-        return await self._do(lambda tables: tables.read(run_id))
+        return await self._do(lambda tables: tables.read(run_id, 0))
+
+    async def read_from(self, run_id: str, position: int) -> Stored:
+        return await self._do(lambda tables: tables.read(run_id, position))
 
     def is_lapsing(self, claim: Claim) -> bool:
         background = self._background
@@ -94,6 +99,8 @@ class PostgresCheckpointer(Checkpointer):
     async def post(
         self, run_id: str, key: str, body: bytes, deadline: float | None = None
     ) -> bytes | None:
+        if deadline is not None and (now := self._own_time()) is not None:
+            deadline = -math.inf if now > deadline else None
         return await self._do(lambda tables: tables.post(run_id, key, body, deadline))
 
     async def heads(self, statuses: Collection[Status]) -> Sequence[Head]:
@@ -101,6 +108,14 @@ class PostgresCheckpointer(Checkpointer):
 
     async def heads_with_unread(self) -> Sequence[Head]:
         return await self._do(lambda tables: tables.heads(OPEN, unread=True))
+
+    async def heads_due(self) -> Sequence[Head]:
+        found = await self._do(lambda tables: tables.heads_due(self._own_time()))
+        return await super().heads_due() if found is None else found
+
+    async def find_heads(self, search: Search) -> Sequence[Head]:
+        found = await self._do(lambda tables: tables.find_heads(search))
+        return await super().find_heads(search) if found is None else found
 
     async def remove(self, claim: Claim) -> None:
         await self._do(lambda tables: tables.remove(claim))
@@ -110,8 +125,13 @@ class PostgresCheckpointer(Checkpointer):
             self._closed = True
         await asyncio.to_thread(self._stop)
 
-    async def _exists(self) -> bool:
+    async def exists(self) -> bool:
+        """Whether the database has a store yet. The first run makes one."""
         return await self._do(lambda tables: tables.db.has_store())
+
+    def _own_time(self) -> float | None:
+        """`None` stands for the server's time, which all machines share."""
+        return None if self.clock is Checkpointer.clock else self.clock.time()
 
     def _do(self, operation: Callable[[Tables], Coroutine[Any, Any, T]]) -> asyncio.Future[T]:
         return asyncio.wrap_future(self._begin(operation))

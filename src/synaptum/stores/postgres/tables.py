@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import math
 import secrets
 import time
 from collections.abc import Collection, Sequence
@@ -10,7 +11,9 @@ from itertools import count
 from weakref import WeakValueDictionary
 
 from synaptum.journal.codec import Entry
+from synaptum.journal.tree import root_id
 from synaptum.stores.base import (
+    UNENDED,
     Batch,
     Claim,
     Head,
@@ -24,6 +27,7 @@ from synaptum.stores.base import (
 from synaptum.stores.postgres import statements
 from synaptum.stores.postgres.database import Database
 from synaptum.stores.postgres.leases import Leases
+from synaptum.stores.search import Search, labels, labels_of
 from synaptum.values.steps import Status
 
 
@@ -35,10 +39,11 @@ class Tables:
 
     async def claim(self, run_id: str) -> Claim:
         async with self._turn(run_id):
-            await self.db.create_store()
+            await self.db.prepare_to_write()
             values = {
                 "run_id": run_id,
                 "epoch": first_epoch(),
+                "is_root": root_id(run_id) == run_id,
                 "token": self._token,
                 "owner": f"{self._token}-{next(self._claims):016x}",
                 "held": self.leases.epoch(run_id),
@@ -51,10 +56,12 @@ class Tables:
             self.leases.add(claim, sent)
             return claim
 
-    async def append(self, claim: Claim, batch: Batch) -> Sequence[bytes]:
+    async def append(self, claim: Claim, batch: Batch, now: float | None) -> Sequence[bytes]:
         columns = map(list, zip(*batch.entries, strict=True)) if batch.entries else [None] * 3
         values = claim._asdict() | batch._asdict() | {"status": batch.status.value}
         values |= dict(zip(("seqs", "bodies", "checksums"), columns, strict=True))
+        first = batch.entries[0].body if batch.entries and not batch.position else b""
+        values |= {"due": batch.due, "now": now, "labels": labels_of(first) if first else None}
         async with self._turn(claim.run_id):
             sent = time.monotonic()
             rows = await self.db.query(statements.APPEND, values | {"lease": self.leases.length})
@@ -80,9 +87,9 @@ class Tables:
         if not (removed or (was_held and not existed)):
             raise claim_lost(claim.run_id)
 
-    async def read(self, run_id: str) -> Stored:
-        found = await self._may_have(run_id)
-        rows = await self.db.query(statements.READ, {"run_id": run_id}) if found else []
+    async def read(self, run_id: str, position: int) -> Stored:
+        values = {"run_id": run_id, "position": position}
+        rows = await self.db.query(statements.READ, values) if await self._may_have(run_id) else []
         if not rows:
             raise not_found(self.db.location, run_id)
         _, length, _, owned = rows[0]
@@ -101,10 +108,34 @@ class Tables:
         return first
 
     async def heads(self, statuses: Collection[Status], unread: bool) -> list[Head]:
-        if not (await self.db.has_store() and statuses):
-            return []
-        values = {"statuses": [status.value for status in statuses], "unread": unread}
-        rows = await self.db.query(statements.HEADS, values)
+        statement = statements.HEADS_WITH_UNREAD if unread else statements.HEADS
+        return await self._list(statement, statuses) if await self.db.has_store() else []
+
+    # These two give `None` for a store of version 1, which lacks their indexes.
+
+    async def heads_due(self, now: float | None) -> list[Head] | None:
+        if not await self.db.has_store(2):
+            return None
+        return await self._list(statements.HEADS_DUE, UNENDED, now=now)
+
+    async def find_heads(self, search: Search) -> list[Head] | None:
+        if not await self.db.has_store(2):
+            return None
+        time, run_id = search.before or (math.inf, "")
+        return await self._list(
+            statements.FIND_PAGE if search.is_paged else statements.FIND,
+            set(search.statuses),
+            labels=labels(search.agent, search.tags) or None,
+            time=time,
+            run_id=run_id,
+            limit=search.limit,
+        )
+
+    async def _list(
+        self, statement: str, statuses: Collection[Status], **more: object
+    ) -> list[Head]:
+        values = {"statuses": [status.value for status in statuses], **more}
+        rows = await self.db.query(statement, values) if statuses else []
         return [Head(run_id, Status(status), *rest) for run_id, status, *rest in rows]
 
     async def close(self) -> None:

@@ -1,4 +1,4 @@
-"""Opening the database file: its schema, its settings, and what its errors mean."""
+"""Opening the database file: its settings, its version and what its errors mean."""
 
 from __future__ import annotations
 
@@ -10,42 +10,8 @@ from pathlib import Path
 
 from synaptum.stores.sqlite.anchor import Anchor
 from synaptum.stores.sqlite.log import Log
+from synaptum.stores.sqlite.schema import APPLICATION_ID, SCHEMA_VERSION, upgrade
 from synaptum.values.errors import JournalError
-
-APPLICATION_ID = 0x53594E41  # "SYNA"
-SCHEMA_VERSION = 1
-
-# `records` is a rowid table: WITHOUT ROWID gives each result over 1 kB an overflow page of its own.
-_SCHEMA = (
-    """CREATE TABLE runs (
-        id INTEGER PRIMARY KEY,
-        run_id TEXT NOT NULL UNIQUE,
-        epoch INTEGER NOT NULL,
-        owner TEXT,
-        status TEXT NOT NULL,
-        length INTEGER NOT NULL DEFAULT 0,
-        checksum INTEGER NOT NULL DEFAULT 0,
-        unread INTEGER NOT NULL DEFAULT 0,
-        updated_at REAL NOT NULL DEFAULT 0
-    )""",
-    "CREATE INDEX runs_by_status ON runs (status)",
-    """CREATE TABLE records (
-        run INTEGER NOT NULL,
-        seq INTEGER NOT NULL,
-        checksum INTEGER NOT NULL,
-        body BLOB NOT NULL,
-        UNIQUE (run, seq)
-    )""",
-    """CREATE TABLE inbox (
-        id INTEGER PRIMARY KEY,
-        run INTEGER NOT NULL,
-        key TEXT NOT NULL,
-        body BLOB NOT NULL,
-        UNIQUE (run, key)
-    )""",
-    f"PRAGMA application_id = {APPLICATION_ID}",
-    f"PRAGMA user_version = {SCHEMA_VERSION}",
-)
 
 _LOCKED = ("is locked by another program", "Close whatever holds a transaction open on it", True)
 _FOREIGN = ("is not a Synaptum store", "It was left as it was: choose another path", False)
@@ -64,8 +30,8 @@ _CAUSES = {
 
 
 class File:
-    """A connection to a store. One that writes makes a new store, and one that reads changes
-    nothing. A file of another kind is not touched.
+    """A connection to a store. One that writes makes or upgrades the store, and one that reads
+    changes nothing. A file of another kind is not touched.
 
     Attributes:
         log: The write-ahead log, if this connection writes.
@@ -116,10 +82,9 @@ def _prepare_to_write(db: sqlite3.Connection, path: Path, version: int, lock_wai
     db.execute("PRAGMA wal_autocheckpoint = 0")  # `Log` makes them, and says why.
     # Whoever deletes a run means its text to leave the file, from wherever it has been.
     db.execute("PRAGMA secure_delete = ON")
-    if not version:
+    if version < SCHEMA_VERSION:
         db.execute("BEGIN IMMEDIATE")
-        for statement in () if schema_version(db, path) else _SCHEMA:
-            db.execute(statement)
+        upgrade(db, schema_version(db, path))  # Another process may have got there first.
         db.execute("COMMIT")
 
 

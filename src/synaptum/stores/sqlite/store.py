@@ -12,7 +12,9 @@ from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
-from synaptum.stores.base import Batch, Checkpointer, Claim, Head, Stored, not_found
+from synaptum.stores.base import OPEN, Batch, Checkpointer, Claim, Head, Stored, not_found
+from synaptum.stores.search import Search
+from synaptum.stores.sqlite import listings
 from synaptum.stores.sqlite.file import explain
 from synaptum.stores.sqlite.presence import Presence
 from synaptum.stores.sqlite.tables import Tables
@@ -69,7 +71,7 @@ class SqliteCheckpointer(Checkpointer):
 
     async def append(self, claim: Claim, batch: Batch) -> Sequence[bytes]:
         self._require_open()
-        return await self._writer.submit(partial(self._tables.append, claim, batch))
+        return await self._writer.submit(partial(self._tables.append, claim, batch, self.clock))
 
     async def release(self, claim: Claim) -> None:
         if self._stop.alive:  # Closing released every claim.
@@ -78,19 +80,36 @@ class SqliteCheckpointer(Checkpointer):
             await self._writer.submit(partial(self._tables.release, claim), done)
 
     async def read(self, run_id: str) -> Stored:
-        stored = await self._read(partial(self._tables.read, run_id))
-        if stored is None:
-            raise not_found(self.location, run_id)
-        return stored
+        return await self._read_run(run_id, 0)
+
+    async def read_from(self, run_id: str, position: int) -> Stored:
+        return await self._read_run(run_id, position)
 
     async def post(
         self, run_id: str, key: str, body: bytes, deadline: float | None = None
     ) -> bytes | None:
         self._require_open()
-        return await self._writer.submit(partial(self._tables.post, run_id, key, body, deadline))
+        posting = partial(self._tables.post, run_id, key, body, deadline, self.clock)
+        return await self._writer.submit(posting)
 
     async def heads(self, statuses: Collection[Status]) -> Sequence[Head]:
-        return await self._read(partial(self._tables.heads, statuses)) or []
+        return (
+            await self._on_reader(partial(self._tables.heads, listings.with_status(statuses))) or []
+        )
+
+    # A store of version 1 has no indexes for these three until something writes to it.
+
+    async def heads_with_unread(self) -> Sequence[Head]:
+        found = await self._on_reader(partial(self._tables.heads, listings.with_unread(OPEN)), 2)
+        return await super().heads_with_unread() if found is None else found
+
+    async def heads_due(self) -> Sequence[Head]:
+        found = await self._on_reader(partial(self._tables.heads_due, self.clock), 2)
+        return await super().heads_due() if found is None else found
+
+    async def find_heads(self, search: Search) -> Sequence[Head]:
+        found = await self._on_reader(partial(self._tables.find_heads, search), 2)
+        return await super().find_heads(search) if found is None else found
 
     async def remove(self, claim: Claim) -> None:
         self._require_open()
@@ -112,7 +131,13 @@ class SqliteCheckpointer(Checkpointer):
         except OSError as error:
             raise explain(self._path, error) from error
 
-    async def _read(self, operation: Operation[T], version: int = 1) -> T | None:
+    async def _read_run(self, run_id: str, position: int) -> Stored:
+        stored = await self._on_reader(partial(self._tables.read, run_id, position))
+        if stored is None:
+            raise not_found(self.location, run_id)
+        return stored
+
+    async def _on_reader(self, operation: Operation[T], version: int = 1) -> T | None:
         """`None` if the file has no schema yet, or one before `version`."""
         if not self._exists():
             return None

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-import time
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from pathlib import Path
 from sqlite3 import Connection
 from typing import TypeVar
 
 from synaptum.journal.codec import Entry
+from synaptum.journal.tree import root_id
 from synaptum.stores.base import (
     CLOSED,
+    UNENDED,
     Batch,
     Claim,
     Head,
@@ -22,8 +23,12 @@ from synaptum.stores.base import (
     is_repeat,
     not_found,
 )
+from synaptum.stores.clock import Clock
+from synaptum.stores.search import Search, to_microsecond
+from synaptum.stores.sqlite import listings
 from synaptum.stores.sqlite.file import schema_version
 from synaptum.stores.sqlite.presence import Presence
+from synaptum.stores.sqlite.schema import add_labels
 from synaptum.values.steps import Status
 
 T = TypeVar("T")
@@ -49,21 +54,23 @@ class Tables:
         if self._is_owned(run_id, epoch, owner):
             raise busy(run_id)
         db.execute(
-            "INSERT INTO runs (run_id, epoch, owner, status) VALUES (?, ?, ?, 'running')"
+            "INSERT INTO runs (run_id, epoch, owner, is_root, status)"
+            " VALUES (?, ?, ?, ?, 'running')"
             " ON CONFLICT (run_id) DO UPDATE SET epoch = excluded.epoch, owner = excluded.owner",
-            (run_id, epoch + 1, token),
+            (run_id, epoch + 1, token, root_id(run_id) == run_id),
         )
         return Claim(run_id, epoch + 1, length)
 
-    def append(self, claim: Claim, batch: Batch, db: Connection) -> Sequence[bytes]:
+    def append(self, claim: Claim, batch: Batch, clock: Clock, db: Connection) -> Sequence[bytes]:
         run_id, (position, entries, status, takes, guarded) = claim.run_id, batch
         last = entries[-1].checksum if entries else None
+        now = to_microsecond(clock.time())
         # The checks ride on the write: each statement makes this thread queue for the GIL again.
         moved = db.execute(
             "UPDATE runs SET length = length + ?, checksum = coalesce(?, checksum),"
             " unread = unread - ?, updated_at = ? WHERE run_id = ? AND epoch = ?"
             " AND length = ? AND owner IS NOT NULL AND NOT (? AND unread > ?)",
-            (len(entries), last, takes, time.time(), *claim[:2], position, guarded, takes),
+            (len(entries), last, takes, now, *claim[:2], position, guarded, takes),
         )
         if not moved.rowcount:
             return _not_appended(claim, batch, db)
@@ -73,11 +80,14 @@ class Tables:
                 " VALUES (?, ?, ?, (SELECT id FROM runs WHERE run_id = ?))",
                 (*entry, run_id),
             )
-        # Only a claim's first and last writes change the status. The rest leave its index alone.
+        if entries and not position:
+            add_labels(db, run_id, entries[0].body)
+        # Only a claim's first and last writes change the status. The rest leave the indexes alone.
         if status is not Status.RUNNING or position == claim.length:
             db.execute(
-                "UPDATE runs SET status = ?, owner = CASE WHEN ? THEN owner END WHERE run_id = ?",
-                (status.value, status is Status.RUNNING, run_id),
+                "UPDATE runs SET status = ?, due = ?, owner = CASE WHEN ? THEN owner END"
+                " WHERE run_id = ?",
+                (status.value, batch.due, status is Status.RUNNING, run_id),
             )
         return ()
 
@@ -85,7 +95,7 @@ class Tables:
         db.execute("DELETE FROM runs WHERE run_id = ? AND epoch = ? AND length = 0", claim[:2])
         db.execute("UPDATE runs SET owner = NULL WHERE run_id = ? AND epoch = ?", claim[:2])
 
-    def read(self, run_id: str, db: Connection) -> Stored:
+    def read(self, run_id: str, position: int, db: Connection) -> Stored:
         query = "SELECT id, epoch, owner, length, unread FROM runs WHERE run_id = ? AND length > 0"
         dead = None
         while True:
@@ -101,13 +111,20 @@ class Tables:
             db.execute("COMMIT")
             db.execute("BEGIN")
         rows = db.execute(
-            "SELECT seq, CAST(body AS BLOB), checksum FROM records WHERE run = ? ORDER BY seq",
-            (run,),
+            "SELECT seq, CAST(body AS BLOB), checksum FROM records"
+            " WHERE run = ? AND seq >= ? ORDER BY seq",
+            (run, position),
         )
         return Stored(list(map(Entry._make, rows)), length, _unread(db, run, unread), owned)
 
     def post(
-        self, run_id: str, key: str, body: bytes, deadline: float | None, db: Connection
+        self,
+        run_id: str,
+        key: str,
+        body: bytes,
+        deadline: float | None,
+        clock: Clock,
+        db: Connection,
     ) -> bytes | None:
         row = db.execute(
             "SELECT runs.id, status, body FROM runs LEFT JOIN inbox ON run = runs.id AND key = ?"
@@ -119,18 +136,26 @@ class Tables:
         run, status, first = row
         if first is not None:
             return bytes(first)
-        if status in CLOSED or (deadline is not None and time.time() > deadline):
+        if status in CLOSED or (deadline is not None and clock.time() > deadline):
             return None
         db.execute("INSERT INTO inbox (run, key, body) VALUES (?, ?, ?)", (run, key, body))
         db.execute("UPDATE runs SET unread = unread + 1 WHERE id = ?", (run,))
         return body
 
-    def heads(self, statuses: Collection[Status], db: Connection) -> list[Head]:
+    def heads_due(self, clock: Clock, db: Connection) -> list[Head]:
+        mine = None if self.abandoned else self._presence.token
+        heads = self.heads(listings.due(UNENDED, clock.time(), mine), db)
+        return [head for head in heads if not head.owned]
+
+    def find_heads(self, search: Search, db: Connection) -> list[Head]:
+        return self.heads(listings.found(search, db), db) if search.statuses else []
+
+    def heads(self, listing: listings.Listing, db: Connection) -> list[Head]:
         rows = db.execute(
-            "SELECT run_id, status, epoch, owner, unread, coalesce(CAST(body AS BLOB), x''),"
-            " updated_at FROM runs LEFT JOIN records ON run = id AND seq = 0"
-            f" WHERE length > 0 AND status IN ({','.join('?' * len(statuses))}) ORDER BY id",
-            [status.value for status in statuses],
+            "SELECT run_id, status, epoch, owner, unread, coalesce("
+            "(SELECT CAST(body AS BLOB) FROM records WHERE run = id AND seq = 0), x''), updated_at"
+            f" FROM runs WHERE length > 0 AND {listing.where} ORDER BY {listing.order}",
+            listing.values,
         )
         is_alive, status_named = cache(self._presence.is_alive), cache(Status)
         heads = []
@@ -146,6 +171,7 @@ class Tables:
         if row is None:
             raise claim_lost(claim.run_id)
         db.execute("DELETE FROM records WHERE run = ?", row)
+        db.execute("DELETE FROM labels WHERE run = ?", row)
         db.execute("DELETE FROM inbox WHERE run = ?", row)
         db.execute("DELETE FROM runs WHERE id = ?", row)
 

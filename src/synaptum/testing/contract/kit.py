@@ -6,10 +6,10 @@ import asyncio
 
 from synaptum.stores import Checkpointer
 from synaptum.testing.common import Maker, described, opened, require_function
-from synaptum.testing.contract import claims, inbox, journal
+from synaptum.testing.contract import claims, inbox, journal, shortcuts
 from synaptum.testing.contract.bench import Bench, Rule
 
-_RULES = [*claims.RULES, *journal.RULES, *inbox.RULES]
+_RULES = [*claims.RULES, *journal.RULES, *inbox.RULES, *shortcuts.RULES]
 _SECONDS_PER_RULE = 60  # So that a deadlock is a failure with a name.
 
 

@@ -1,0 +1,125 @@
+-- One statement, so that it is atomic and needs no session. Of many workers that start together,
+-- the first makes the store and the others wait for it.
+DO $store$
+BEGIN
+PERFORM pg_advisory_xact_lock(x'53594E41'::integer);  -- "SYNA"
+IF EXISTS (SELECT FROM pg_tables WHERE schemaname = 'synaptum' AND tablename = 'version') THEN
+    RETURN;
+END IF;
+-- Not IF NOT EXISTS, which needs a right on the database even when the schema is there.
+IF NOT EXISTS (SELECT FROM pg_namespace WHERE nspname = 'synaptum') THEN
+    CREATE SCHEMA synaptum;
+END IF;
+
+CREATE TABLE synaptum.version AS SELECT 1 AS number;
+
+-- An ordinary append changes no indexed column, and the spare room keeps the row on its page.
+CREATE TABLE synaptum.runs (
+    id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    run_id text COLLATE "C" NOT NULL UNIQUE,
+    epoch bigint NOT NULL,
+    owner text,
+    held_until timestamptz NOT NULL,
+    status text NOT NULL DEFAULT 'running',
+    length integer NOT NULL DEFAULT 0,
+    checksum bigint NOT NULL DEFAULT 0,
+    posted integer NOT NULL DEFAULT 0,
+    taken integer NOT NULL DEFAULT 0,
+    updated_at timestamptz NOT NULL DEFAULT now()
+) WITH (fillfactor = 70);
+CREATE INDEX runs_by_status ON synaptum.runs (status);
+CREATE INDEX runs_with_unread ON synaptum.runs (status) WHERE posted > taken;
+
+CREATE TABLE synaptum.records (
+    run bigint NOT NULL REFERENCES synaptum.runs ON DELETE CASCADE,
+    checksum bigint NOT NULL,
+    seq integer NOT NULL,
+    body bytea NOT NULL,
+    PRIMARY KEY (run, seq)
+);
+
+CREATE TABLE synaptum.inbox (
+    run bigint NOT NULL REFERENCES synaptum.runs ON DELETE CASCADE,
+    seq integer NOT NULL,
+    key text COLLATE "C" NOT NULL,
+    body bytea NOT NULL,
+    PRIMARY KEY (run, key)
+);
+
+-- An intent that is acknowledged and then lost would let its effect happen twice.
+CREATE FUNCTION synaptum.commit_durably() RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    IF current_setting('synchronous_commit') = 'off' THEN
+        PERFORM set_config('synchronous_commit', 'on', true);
+    END IF;
+END $$;
+
+-- These two are functions so that each is one round trip, sees the inbox as it is once the run's
+-- row is locked, and holds that lock for no longer if its client freezes.
+
+-- `news` is empty if the batch was written, and null if it does not fit the run as returned.
+CREATE FUNCTION synaptum.append(
+    _run_id text, _epoch bigint, _lease interval, _position integer,
+    _seqs integer[], _bodies bytea[], _checksums bigint[],
+    _status text, _takes integer, _guarded boolean
+) RETURNS TABLE (news bytea[], run_length integer, run_checksum bigint, run_status text)
+LANGUAGE plpgsql AS $$
+DECLARE
+    r synaptum.runs;
+    added integer := coalesce(cardinality(_seqs), 0);
+BEGIN
+    SELECT * INTO r FROM synaptum.runs WHERE run_id = _run_id AND epoch = _epoch FOR UPDATE;
+    IF NOT FOUND THEN
+        RETURN;
+    END IF;
+    PERFORM synaptum.commit_durably();
+    IF r.owner IS NULL OR r.length <> _position THEN
+        news := NULL;
+    ELSIF _guarded AND r.posted - r.taken > _takes THEN
+        news := ARRAY(
+            SELECT body FROM synaptum.inbox WHERE run = r.id AND seq >= r.taken ORDER BY seq
+        );
+    ELSE
+        news := '{}';
+    END IF;
+    IF news = '{}' THEN
+        INSERT INTO synaptum.records (run, seq, body, checksum)
+        SELECT r.id, * FROM unnest(_seqs, _bodies, _checksums);
+        UPDATE synaptum.runs SET
+            length = length + added,
+            checksum = coalesce(_checksums[added], checksum),
+            taken = taken + _takes,
+            status = _status,
+            owner = CASE WHEN _status = 'running' THEN owner END,
+            held_until = clock_timestamp() + _lease,
+            updated_at = clock_timestamp()
+        WHERE id = r.id;
+    ELSE
+        UPDATE synaptum.runs SET held_until = clock_timestamp() + _lease WHERE id = r.id;
+    END IF;
+    RETURN QUERY SELECT news, r.length, r.checksum, r.status;
+END $$;
+
+-- No row if there is no such run, and null if it is too late.
+CREATE FUNCTION synaptum.post(_run_id text, _key text, _body bytea, _deadline double precision)
+RETURNS SETOF bytea LANGUAGE plpgsql AS $$
+DECLARE
+    r synaptum.runs;
+    is_late boolean;
+BEGIN
+    SELECT * INTO r FROM synaptum.runs WHERE run_id = _run_id AND length > 0 FOR UPDATE;
+    IF NOT FOUND THEN
+        RETURN;
+    END IF;
+    PERFORM synaptum.commit_durably();
+    is_late := r.status IN ('finished', 'cancelled')
+        OR coalesce(extract(epoch FROM clock_timestamp()) > _deadline, false);
+    IF NOT is_late THEN
+        INSERT INTO synaptum.inbox VALUES (r.id, r.posted, _key, _body) ON CONFLICT DO NOTHING;
+        IF FOUND THEN
+            UPDATE synaptum.runs SET posted = posted + 1 WHERE id = r.id;
+        END IF;
+    END IF;
+    RETURN NEXT (SELECT body FROM synaptum.inbox WHERE run = r.id AND key = _key);
+END $$;
+END $store$

@@ -1,0 +1,70 @@
+"""Checks on all three of our stores that are not part of the contract."""
+
+from datetime import timedelta
+
+from synaptum import Agent, Session, Status, control
+from synaptum.stores import Search
+from synaptum.testing import FakeGateway, store_test
+from synaptum.testing.clock import FakeClock
+from synaptum.testing.contract.bench import batch
+
+
+class Stopped(FakeClock):
+    now = 1_700_000_000.1234567
+
+    def time(self):
+        return self.now
+
+
+async def check_the_clock(store):
+    store.clock = clock = FakeClock()
+    deadline = clock.time() + 3600
+    await store.append(await store.claim("r"), batch(0, 1, Status.WAITING).due_at(deadline))
+    assert await store.heads_due() == []
+    clock.advance(timedelta(days=1))
+    assert [head.run_id for head in await store.heads_due()] == ["r"]
+    assert await store.post("r", "k", b"1", deadline) is None
+    store.clock = clock = Stopped()
+    assert await store.post("r", "k", b"1", clock.now + 1) == b"1"
+    # Runs of one instant are told apart by their ids, whatever their statuses.
+    statuses = [Status.FINISHED, Status.RUNNING, Status.FAILED] * 2
+    for run_id, status in zip("aéBzb_", statuses, strict=True):
+        await store.append(await store.claim(run_id), batch(0, 1, status))
+    seen, before = [], None
+    while page := await control.runs(store, before=before, limit=2):
+        seen, before = seen + page, page[-1]
+    assert "".join(run.run_id for run in seen) == "rézba_B"
+    assert seen[-1].updated_at.timestamp() == 1_700_000_000.123457
+    assert await control.runs(store, before=seen[1].updated_at) == []
+    assert len(await store.find_heads(Search(before=(clock.now + 1, "")))) == 6
+
+
+def flipped(entries):
+    return [entry._replace(body=entry.body[::-1]) for entry in entries]
+
+
+class Encrypts:
+    """As a user would have written it against the first release."""
+
+    async def append(self, claim, batch):
+        return await super().append(claim, batch._replace(entries=flipped(batch.entries)))
+
+    async def read(self, run_id):
+        stored = await super().read(run_id)
+        return stored._replace(entries=flipped(stored.entries))
+
+
+class EncryptsHeadsToo(Encrypts):
+    async def heads(self, statuses):
+        return [head._replace(first=head.first[::-1]) for head in await super().heads(statuses)]
+
+
+async def check_subclasses(kind, *arguments):
+    async with type("Mine", (Encrypts, kind), {})(*arguments) as store:
+        session = Session("r", FakeGateway("one"), store)
+        await Agent("a").run("1", session=session)
+        assert (await store.read_from("r", 1)).entries == (await store.read("r")).entries[1:]
+        assert [run.agent for run in await control.runs(store, agent="a", limit=1)] == ["a"]
+    whole = type("Mine", (EncryptsHeadsToo, kind), {})
+    only = None if arguments else whole()
+    await store_test(lambda: only or whole(*arguments))
