@@ -7,6 +7,7 @@ import sys
 import threading
 import time
 from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 
 import psycopg
@@ -234,7 +235,7 @@ async def test_a_result_in_hand_outlives_a_crash_of_the_server_and_the_lease(pos
     ledger, restarts = [], []
 
     @tool(risk=Risk.WRITE)
-    def pay(euros: int) -> str:
+    async def pay(euros: int) -> str:  # It never awaits, so the lapsing lease cannot cut it short.
         postgres.stop()
         restarts.append(threading.Timer(1.5, postgres.start))
         restarts[0].start()
@@ -243,11 +244,14 @@ async def test_a_result_in_hand_outlives_a_crash_of_the_server_and_the_lease(pos
 
     async with PostgresCheckpointer(dsn, lease=1, patience=120) as store:
         session = Session("r", FakeGateway(*PAYMENT), store)
+        agent = Agent("a", tools=[pay])
         try:
-            await Agent("a", tools=[pay]).run("Pay.", session=session)
+            with suppress(RunBusy):  # An owner that could not renew stops once the result is safe.
+                await agent.run("Pay.", session=session)
         finally:
             restarts[0].join()
         assert (await store.load("r")).steps[1].result.text == "receipt 88"
+        assert (await agent.run(session=session)).output == "done"
     assert ledger == [5]
 
 
