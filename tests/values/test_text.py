@@ -53,3 +53,20 @@ def test_arguments_that_are_not_one_object_are_kept_raw(text):
 def test_a_bad_limit_is_named(limit):
     with pytest.raises(ConfigurationError, match=next(iter(limit))):
         Limits(**limit)
+
+
+@pytest.mark.parametrize(
+    ("url", "masked"),
+    [
+        ("https://x.example/v1?q=Lima&appid=9f8e7d", "https://x.example/v1?q=Lima&appid=***"),
+        ("https://x.example/v1?k=a1b2c3d4e5&page=2", "https://x.example/v1?k=***&page=2"),
+        ("url: /v1?subscription-key=abc (Caused", "url: /v1?subscription-key=*** (Caused"),
+        ("https://x.example/cb#access=AbCdEfGhIjKlMnOpQr", "https://x.example/cb#access=***"),
+        ("https://0123456789abcdef0123@x.example/", "https://***@x.example/"),
+        ("https://x.example/bot12:AAHdqTcvCH1vGWJxfSeofSAs/send", "https://x.example/***/send"),
+        ("https://x.example/hooks/T01/X9XXXXXXXXXXXXXXXXXXXXXX", "https://x.example/hooks/T01/***"),
+        ("https://x.example/orders/A-1042?day=2027-03-01", "https://x.example/orders/A-1042?day=2027-03-01"),
+    ],
+)
+def test_a_secret_in_a_url_is_masked_and_the_rest_stays(url, masked):
+    assert mask_credentials(f"401 for '{url}'") == f"401 for '{masked}'"
