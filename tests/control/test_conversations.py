@@ -84,7 +84,9 @@ async def test_racing_the_end_it_is_either_read_or_refused(store, turns):
     await began.wait()
     for _ in range(turns):
         await asyncio.sleep(0)
-    (refusal,) = await asyncio.gather(control.steer(store, "r", "more", by="x"), return_exceptions=True)
+    (refusal,) = await asyncio.gather(
+        control.steer(store, "r", "more", by="x"), return_exceptions=True
+    )
     assert (await running).output == ("done" if isinstance(refusal, DecisionError) else "again")
 
 
@@ -109,7 +111,10 @@ class Stalls(Spy):
 
 
 async def test_cancel_now_from_another_store_object_stops_the_reply_and_keeps_its_text(tmp_path):
-    async with SqliteCheckpointer(tmp_path / "s") as store, SqliteCheckpointer(tmp_path / "s") as other:
+    async with (
+        SqliteCheckpointer(tmp_path / "s") as store,
+        SqliteCheckpointer(tmp_path / "s") as other,
+    ):
         agent, session = Agent("a"), Session("r", Stalls("unused", "The end."), store)
         running = asyncio.create_task(agent.stream("go", session=session))
         await session.gateway.stalled.wait()
@@ -158,7 +163,9 @@ async def test_it_stops_a_safe_reader_but_never_a_writer(store):
         agent.run("go", session=Session(run_id, FakeGateway(calls(name)), store))
         for run_id, name in [("writer", "pay"), ("reader", "search")]
     ]
-    assert {type(each) for each in await asyncio.gather(*runs, return_exceptions=True)} == {RunCancelled}
+    assert {type(each) for each in await asyncio.gather(*runs, return_exceptions=True)} == {
+        RunCancelled
+    }
     assert results((await store.load("writer")).steps)[0].text == "paid"
 
 
@@ -184,7 +191,9 @@ async def test_rewinding_takes_back_messages_but_not_effects_and_the_id_can_be_u
     run = await store.load("r")
     assert list((await store.read("r")).entries[: len(before)]) == list(before)
     assert [task.rewound_by for task in run.tasks] == [None, *["customer"] * 3, None]
-    assert requests_of(run) == [each for each, ctx in zip(model.requests, model.contexts, strict=True) if ctx.agent == "a"]
+    assert requests_of(run) == [
+        each for each, ctx in zip(model.requests, model.contexts, strict=True) if ctx.agent == "a"
+    ]
 
 
 async def test_rewinding_undoes_the_compaction_that_came_after(store):
@@ -244,7 +253,13 @@ async def test_a_history_goes_in_and_comes_back_out(store):
     for _ in range(2):
         await Agent("a").run("more", session=session, history=history)
     (request,), run = session.gateway.requests, await store.load("r")
-    assert list(request.messages) == [user("hi"), CALLS, result("a", "b"), history[-1], user("more")]
+    assert list(request.messages) == [
+        user("hi"),
+        CALLS,
+        result("a", "b"),
+        history[-1],
+        user("more"),
+    ]
     assert run.messages == (*request.messages, says("done").message)
     other = Session("other", Spy("done"), store)
     await Agent("a").run("again", session=other, history=run.messages)
@@ -272,7 +287,9 @@ def test_a_history_that_providers_would_refuse_is_refused_with_its_position(hist
 
 
 @pytest.mark.parametrize("cancels", [True, False])
-@pytest.mark.parametrize("refusal", [ProviderError("bad image", status=400), says("no", finish=Finish.REFUSAL)])
+@pytest.mark.parametrize(
+    "refusal", [ProviderError("bad image", status=400), says("no", finish=Finish.REFUSAL)]
+)
 async def test_a_refused_message_does_not_poison_the_next(store, refusal, cancels):
     def model(request):
         return refusal if "poison" in texts(request.messages) else "fine"
@@ -302,7 +319,9 @@ async def test_a_busy_conversation_says_why_and_both_older_except_clauses_catch_
         await send(agent, session, "hello?")
     with pytest.raises(Suspended):
         await agent.run(session=session)
-    with pytest.raises(ConfigurationError, match=r"waiting on step 000001-tool \(approval, pay") as caught:
+    with pytest.raises(
+        ConfigurationError, match=r"waiting on step 000001-tool \(approval, pay"
+    ) as caught:
         await send(agent, session, "hello?")
     assert (caught.value.status, len(caught.value.pending)) == (Status.WAITING, 1)
 
@@ -325,7 +344,13 @@ async def test_tags_are_the_first_sessions_and_reach_sub_agents_and_forks(store)
     await control.fork(store, "r", "fork", before="000002-model")
     for run_id in ("r", "r/000001-delegate", "fork"):
         assert (await store.load(run_id)).tags == {"customer": "42"}
-    for wrong in ({"customer": 42}, {"": "x"}, ["a"], {"a": "\n"}, dict.fromkeys("abcdefghijklmnopqrstuvwxyz", "")):
+    for wrong in (
+        {"customer": 42},
+        {"": "x"},
+        ["a"],
+        {"a": "\n"},
+        dict.fromkeys("abcdefghijklmnopqrstuvwxyz", ""),
+    ):
         with pytest.raises(ConfigurationError, match="tag"):
             Session(tags=wrong)
 
@@ -353,12 +378,18 @@ def damaged(lines, how):
     [("moved", 1), ("swapped", 1), ("moved", 2), ("swapped", 2), ("shortened", 2), ("dropped", 2)],
 )
 async def test_an_export_whose_import_could_repeat_something_is_refused(how, format):
-    clerk = Agent("clerk", tools=[tool(lambda: "ok", name="look")], policy=require_approval(Risk.READ))
-    model = FakeGateway(together(*[calls("clerk", brief="go")] * 2), delegates={"clerk": [calls("look")]})
+    clerk = Agent(
+        "clerk", tools=[tool(lambda: "ok", name="look")], policy=require_approval(Risk.READ)
+    )
+    model = FakeGateway(
+        together(*[calls("clerk", brief="go")] * 2), delegates={"clerk": [calls("look")]}
+    )
     session = Session("r", model)
     with pytest.raises(Suspended):
         await Agent("lead", delegates=[clerk]).run("go", session=session)
-    lines = list(map(json.loads, (await control.export_run(session.checkpointer, "r")).splitlines()))
+    lines = list(
+        map(json.loads, (await control.export_run(session.checkpointer, "r")).splitlines())
+    )
     for line in lines:
         if format == 1 and line.pop("digest", None):
             line["format"] = 1

@@ -69,7 +69,10 @@ async def test_the_answer_is_the_result_and_the_tool_is_entered_once(store):
     await control.answer(store, "r", STEP, Slot(date(2027, 3, 1)), by="customer")
     assert (await store.load("r")).status is Status.RESUMABLE
     steps = await steps_of(agent.run(session=session))
-    assert session.gateway.requests[1].messages[-1].results[0].text == '{"day":"2027-03-01","people":2}'
+    assert (
+        session.gateway.requests[1].messages[-1].results[0].text
+        == '{"day":"2027-03-01","people":2}'
+    )
     assert (steps[1].waits_for, steps[1].answered_by, entered) == ("Which day?", "customer", [STEP])
 
 
@@ -94,7 +97,9 @@ async def test_the_first_answer_wins_and_a_repeat_is_harmless_even_after_the_end
     agent, session, _ = asking(store, Wait("How many?", answer=int))
     await suspended(agent.run("go", session=session))
     tries = [control.answer(store, "r", STEP, n, by=f"p{n}") for n in range(5)]
-    (winner,) = [n for n, e in enumerate(await asyncio.gather(*tries, return_exceptions=True)) if not e]
+    (winner,) = [
+        n for n, e in enumerate(await asyncio.gather(*tries, return_exceptions=True)) if not e
+    ]
     for _ in range(2):
         await control.answer(store, "r", STEP, winner, by="again")
         with pytest.raises(DecisionError, match=f"p{winner} has already answered"):
@@ -194,7 +199,9 @@ async def test_a_cancelled_wait_takes_no_answer_and_the_conversation_goes_on(sto
 
 async def test_only_a_call_that_has_started_can_be_answered(store):
     agent = Agent("a", tools=[Bank().pay], policy=require_approval())
-    await suspended(agent.run("go", session=Session("r", FakeGateway(calls("pay", euros=1)), store)))
+    await suspended(
+        agent.run("go", session=Session("r", FakeGateway(calls("pay", euros=1)), store))
+    )
     with pytest.raises(DecisionError, match=r"No answer is awaited.*approval"):
         await control.answer(store, "r", STEP, "yes", by="x")
 
@@ -214,7 +221,9 @@ async def test_waiting_runs_hold_no_task_timer_thread_or_claim(tmp_path):
         async def wait(ids):
             runs = [agent.run("go", session=Session(str(n), session.gateway, store)) for n in ids]
             await asyncio.gather(*map(suspended, runs))
-            timers = [each for each in asyncio.get_running_loop()._scheduled if not each.cancelled()]
+            timers = [
+                each for each in asyncio.get_running_loop()._scheduled if not each.cancelled()
+            ]
             ours = [each for each in threading.enumerate() if each.name == "synaptum-sqlite"]
             await store.heads(())
             return len(asyncio.all_tasks()), len(timers), len(ours) <= threads + 2
@@ -234,7 +243,10 @@ async def test_an_approver_edits_the_arguments_and_everyone_is_told_what_ran(sto
     agent, session, bank = editable(store)
     (asked,) = await suspended(agent.run("go", session=session))
     assert asked.schema == bank.pay.parameters
-    for wrong, why in [({"euros": "lots"}, "euros: 'lots'"), ({"to": "x"}, "'euros' is a required")]:
+    for wrong, why in [
+        ({"euros": "lots"}, "euros: 'lots'"),
+        ({"to": "x"}, "'euros' is a required"),
+    ]:
         with pytest.raises(DecisionError, match=why):
             await control.approve(store, "r", STEP, by="finance", arguments=wrong)
     for _ in range(2):
@@ -242,7 +254,9 @@ async def test_an_approver_edits_the_arguments_and_everyone_is_told_what_ran(sto
     for other in (None, {"euros": 41}):
         with pytest.raises(DecisionError, match="with other arguments"):
             await control.approve(store, "r", STEP, by="audit", arguments=other)
-    _, approval, *_, call = [s for s in await steps_of(agent.run(session=session)) if s.step_id <= STEP]
+    _, approval, *_, call = [
+        s for s in await steps_of(agent.run(session=session)) if s.step_id <= STEP
+    ]
     assert (approval.call.arguments["euros"], approval.edited) == (90, {"euros": 40})
     assert (call.phase, call.call.arguments, bank.ledger) == (Phase.COMPLETED, {"euros": 40}, [40])
     _, asked_for, told = session.gateway.requests[-1].messages
@@ -251,7 +265,9 @@ async def test_an_approver_edits_the_arguments_and_everyone_is_told_what_ran(sto
 
 
 async def test_a_policys_refusal_applies_to_the_edit(store):
-    agent, session, bank = editable(store, [lambda c: Deny("Too much.") if c.arguments["euros"] > 99 else None])
+    agent, session, bank = editable(
+        store, [lambda c: Deny("Too much.") if c.arguments["euros"] > 99 else None]
+    )
     await suspended(agent.run("go", session=session))
     await control.approve(store, "r", STEP, by="finance", arguments={"euros": 900})
     (result,) = results(await steps_of(agent.run(session=session)))

@@ -49,7 +49,8 @@ async def test_it_is_overshot_by_one_turn_at_most_and_a_resume_spends_no_more(st
 
 
 @pytest.mark.parametrize(
-    ("tokens", "max_tokens", "at_once"), [(1_000_000, None, 40), (10_000, None, 3), (10_000, 50, 40)]
+    ("tokens", "max_tokens", "at_once"),
+    [(1_000_000, None, 40), (10_000, None, 3), (10_000, 50, 40)],
 )
 async def test_as_many_run_together_as_the_budget_has_room_for(tokens, max_tokens, at_once):
     sampling = Sampling(max_tokens=max_tokens)
@@ -72,7 +73,9 @@ async def test_a_fallbacks_turn_is_charged_at_its_own_price_which_must_be_known(
     def run(prices):
         model = FakeGateway(ProviderError("down", status=503), calls("none"), "done")
         model.fallback = "spare"
-        return Agent("a", policy=budget(money=100, prices=prices)).run("go", session=Session("r", model))
+        return Agent("a", policy=budget(money=100, prices=prices)).run(
+            "go", session=Session("r", model)
+        )
 
     free = Price(input=0, output=0)
     with pytest.raises(LimitExceeded, match="spent 120 of"):

@@ -90,12 +90,20 @@ AGENT = [
     ([asks("ask", "ask"), waits(1), waits(2, at=1.0)], {}, "EXPIRE 2"),
     ([asks("ask", "ask"), waits(1), waits(2), r.Answered(2, 0, "x", 1)], {}, "DELIVER 2"),
     # Nor does a sub-agent that has only waits.
-    ([asks("child", "pay"), started(1)], {"allowed": [2], "parked": {1: FOR_AN_ANSWER}}, "RUN_TOOLS 2"),
+    (
+        [asks("child", "pay"), started(1)],
+        {"allowed": [2], "parked": {1: FOR_AN_ANSWER}},
+        "RUN_TOOLS 2",
+    ),
     ([asks("child", "pay"), started(1)], {"allowed": [2], "parked": {1: FOR_APPROVAL}}, "SUSPEND"),
     # An attempt with no outcome.
     ([asks("pay"), started(1)], {"gated": 0}, "GATE 1"),
     ([asks("pay"), r.ToolStarted(1)], {}, "RECOVER 1"),
-    ([asks("pay", "pay"), r.ToolStarted(1)], {"allowed": [2], "parked": {1: d.Parked()}}, "SUSPEND"),
+    (
+        [asks("pay", "pay"), r.ToolStarted(1)],
+        {"allowed": [2], "parked": {1: d.Parked()}},
+        "SUSPEND",
+    ),
     ([asks("pay"), started(1), r.ToolLost(1, "x", repeat=True)], {"allowed": [1]}, "RUN_TOOLS 1"),
     ([asks("pay"), started(1), r.ToolLost(1, "x")], {"allowed": [1]}, "RECOVER 1"),
     ([asks("pay"), settled(1)], {}, "GATE 1"),
@@ -106,8 +114,16 @@ AGENT = [
     ([asks("pay", "pay", "child"), done(1), CANCEL], {"allowed": [2]}, "CANCEL 2 3"),
     ([asks("read"), started(1), CANCEL], {}, "CANCEL 1"),
     ([asks("pay"), r.ToolStarted(1), CANCEL], {}, "RECOVER 1"),
-    ([asks("ask", "pay"), waits(1, 1.0), r.ToolStarted(2), CANCEL], {"parked": {2: d.Parked()}}, "SUSPEND"),
-    ([asks("child", "child"), started(1), started(2), CANCEL], {"parked": {1: FOR_APPROVAL}}, "DELEGATE 2"),
+    (
+        [asks("ask", "pay"), waits(1, 1.0), r.ToolStarted(2), CANCEL],
+        {"parked": {2: d.Parked()}},
+        "SUSPEND",
+    ),
+    (
+        [asks("child", "child"), started(1), started(2), CANCEL],
+        {"parked": {1: FOR_APPROVAL}},
+        "DELEGATE 2",
+    ),
     ([asks("child"), started(1), CANCEL], {"parked": {1: FOR_APPROVAL}}, "SUSPEND"),
 ]
 
@@ -217,7 +233,8 @@ def test_when_a_lookup_that_finds_nothing_is_believed(timed_out, lands_within, e
 
 
 @pytest.mark.parametrize(
-    ("attempts", "raised", "expected"), [(2, "OSError", False), (3, "OSError", True), (3, None, False)]
+    ("attempts", "raised", "expected"),
+    [(2, "OSError", False), (3, "OSError", True), (3, None, False)],
 )
 def test_only_a_tool_that_keeps_failing_by_itself_is_given_up(attempts, raised, expected):
     call = state_of(asks("pay"), *[started(1)] * attempts, r.ToolLost(1, "", raised)).call(1)
@@ -256,7 +273,11 @@ FAILED = r.TaskFailed("no key")
         ([asks("ask", "pay"), waits(1), needs_approval(2, 500.0)], {}, (Status.WAITING, 160)),
         ([asks("ask"), waits(1), CANCEL], {}, (Status.WAITING, None)),
         ([asks("pay"), r.ToolStarted(1)], {}, (Status.UNCERTAIN, None)),
-        ([asks("ask", "pay"), waits(1), r.ToolStarted(2)], {"until": 120.0}, (Status.UNCERTAIN, 120)),
+        (
+            [asks("ask", "pay"), waits(1), r.ToolStarted(2)],
+            {"until": 120.0},
+            (Status.UNCERTAIN, 120),
+        ),
         ([asks("pay"), settled(1, text("paid"))], {}, (Status.WAITING, None)),
         ([FAILED], {}, (Status.FAILED, None)),
         ([asks("pay"), FAILED], {}, (Status.FAILED, None)),

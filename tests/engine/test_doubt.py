@@ -1,4 +1,5 @@
-"""A tool that writes and does not return may have acted. The model must not be told that it failed."""
+"""A tool that writes and does not return may have acted. The model must not be told that it
+failed."""
 
 import asyncio
 import itertools
@@ -258,7 +259,7 @@ async def test_a_cancel_at_any_moment_after_the_tool_returned_keeps_its_outcome(
 
     def cancel_in(turns):
         loop = asyncio.get_running_loop()
-        running.cancel()  if turns == 0 else loop.call_soon(cancel_in, turns - 1)
+        running.cancel() if turns == 0 else loop.call_soon(cancel_in, turns - 1)
 
     @tool(risk=Risk.DESTRUCTIVE)
     async def pay(euros: int):
@@ -378,6 +379,8 @@ async def test_plain_tools_share_a_thread_when_they_do_not_overlap():
 
     threads = set()
     note = tool(lambda: threads.add(threading.current_thread()), name="note")
-    await Agent("a", tools=[note]).run("go", session=Session("r", FakeGateway(*[calls("note")] * 20, "done")))
+    await Agent("a", tools=[note]).run(
+        "go", session=Session("r", FakeGateway(*[calls("note")] * 20, "done"))
+    )
     await until(lambda: threads)
     assert len(threads) <= 3  # Another test's hung thread may become idle meanwhile.

@@ -62,8 +62,19 @@ async def answer_all(store, value="yes"):
     ("kind", "value"),
     [
         *[(str, "42"), (str, ""), (int, 42), (None, None), (bool, False), (Order, ORDER)],
-        *[(Decimal, Decimal("1.10")), (date, ORDER.due), (list[Order], [ORDER]), (set[int], {2, 1})],
-        *[(int | str, "42"), (int | str, 42), (object, "null"), (object, {"a": [1]}), (str | None, None)],
+        *[
+            (Decimal, Decimal("1.10")),
+            (date, ORDER.due),
+            (list[Order], [ORDER]),
+            (set[int], {2, 1}),
+        ],
+        *[
+            (int | str, "42"),
+            (int | str, 42),
+            (object, "null"),
+            (object, {"a": [1]}),
+            (str | None, None),
+        ],
         (str, "x" * 50_000),
     ],
     ids=lambda value: str(value)[:20],
@@ -98,7 +109,9 @@ async def test_a_typed_task_a_sub_agent_and_a_nested_workflow(store):
     @workflow
     async def refund(flow: Flow, order: Order) -> list[str]:
         assert (flow.run_id, flow.deps) == ("r", "deps")
-        return [await flow.run(pays, order)] if await flow.run(judge, f"{order.id}?") is True else []
+        return (
+            [await flow.run(pays, order)] if await flow.run(judge, f"{order.id}?") is True else []
+        )
 
     session = Session("r", FakeGateway(delegates={"judge": [says(True)]}), store, deps="deps")
     steps = await steps_of(refund.run(ORDER, session=session))
@@ -216,7 +229,9 @@ async def declared(order: str) -> Wait[list[Order]]:
     return Wait(order, answer=list[Order])
 
 
-@pytest.mark.parametrize(("asks", "value"), [(confirm, ORDER), (declared, [ORDER]), (confirm, "never")])
+@pytest.mark.parametrize(
+    ("asks", "value"), [(confirm, ORDER), (declared, [ORDER]), (confirm, "never")]
+)
 async def test_a_wait_gives_its_answer_in_its_type_or_else_otherwise(store, asks, value):
     @workflow
     async def waits(flow: Flow, task: str) -> bool:
@@ -262,7 +277,9 @@ async def test_a_failed_step_raises_the_same_error_in_a_replay(store):
     for _ in range(2):
         await suspended(fails.run("go", session=Session("r", None, store)))
     assert errors[:4] == errors[4:] and len(bank.keys) == 1
-    for error, said in zip(errors, ["No funds.", "Too much.", "invalid arguments", "KeyError"], strict=False):
+    for error, said in zip(
+        errors, ["No funds.", "Too much.", "invalid arguments", "KeyError"], strict=False
+    ):
         assert said in error
 
 
@@ -323,7 +340,9 @@ async def test_the_losers_of_a_race_are_closed_and_can_no_longer_act(store):
     @workflow(policy=require_approval())
     async def race(flow: Flow, task: str) -> str:
         racers = [flow.call(ask), flow.call(bank.pay, euros=1), flow.run(clerk, "pay")]
-        (first,), rest = await asyncio.wait(map(asyncio.create_task, racers), return_when="FIRST_COMPLETED")
+        (first,), rest = await asyncio.wait(
+            map(asyncio.create_task, racers), return_when="FIRST_COMPLETED"
+        )
         for each in rest:
             each.cancel()
         return first.result() + await flow.call(ask, what="second")
@@ -333,7 +352,11 @@ async def test_the_losers_of_a_race_are_closed_and_can_no_longer_act(store):
     await control.answer(store, "r", "000000-tool", "a", by="x")
     (left,) = await suspended(race.run(session=session))
     await answer_all(store, "b")
-    assert (left.reason, (await race.run(session=session)).output, bank.ledger) == ("second", "ab", [])
+    assert (left.reason, (await race.run(session=session)).output, bank.ledger) == (
+        "second",
+        "ab",
+        [],
+    )
 
 
 async def test_a_budget_covers_its_sub_agents(store):

@@ -229,13 +229,20 @@ DAMAGE = [
 def test_a_record_that_cannot_follow_is_damage(records):
     last = records[-1]
     before = state_of(*records[:-1])
-    with pytest.raises(JournalError, match=f"'r' is damaged: record {before.length} \\({type(last).__name__}"):
+    with pytest.raises(
+        JournalError, match=f"'r' is damaged: record {before.length} \\({type(last).__name__}"
+    ):
         state_of(*records)
 
 
 @pytest.mark.parametrize(
     "records",
-    [[OPEN[1]], [r.HistoryImported(())], [*FLOW, r.ModelStarted(0)], [OPEN[0], OPEN[2], r.ModelStarted(0)]],
+    [
+        [OPEN[1]],
+        [r.HistoryImported(())],
+        [*FLOW, r.ModelStarted(0)],
+        [OPEN[0], OPEN[2], r.ModelStarted(0)],
+    ],
 )
 def test_so_is_a_journal_that_begins_wrongly(records):
     with pytest.raises(JournalError, match="damaged"):

@@ -33,12 +33,18 @@ def shown(events):
     """The text that a chat would have on its screen."""
     text = ""
     for event in events:
-        text = "" if isinstance(event, Discard) else text + (event.text if isinstance(event, TextDelta) else "")
+        text = (
+            ""
+            if isinstance(event, Discard)
+            else text + (event.text if isinstance(event, TextDelta) else "")
+        )
     return text
 
 
 def lines(events):
-    return [f"{each.run_id} {each.step_id} {each.phase}" for each in events if isinstance(each, Step)]
+    return [
+        f"{each.run_id} {each.step_id} {each.phase}" for each in events if isinstance(each, Step)
+    ]
 
 
 class Halting(Spy):
@@ -57,7 +63,9 @@ class Halting(Spy):
         yield response
 
 
-async def test_a_follower_that_comes_back_mid_reply_gets_all_of_it_and_the_model_is_asked_once(store):
+async def test_a_follower_that_comes_back_mid_reply_gets_all_of_it_and_the_model_is_asked_once(
+    store,
+):
     model = Halting(ProviderError("busy", retryable=True), "Once upon a time.")
     async with Runner(store, Agent("a"), sessions(model)) as runner:
         run_id = await runner.submit("a", "go")
@@ -71,17 +79,25 @@ async def test_a_follower_that_comes_back_mid_reply_gets_all_of_it_and_the_model
             if getattr(event, "text", None) == "upon ":
                 model.go_on.release()
         late = await steps_of(runner.follow(run_id, stream=True))
-    assert [each.text for each in back if isinstance(each, TextDelta)] == [*["Once ", "upon "] * 2, "a time."]
+    assert [each.text for each in back if isinstance(each, TextDelta)] == [
+        *["Once ", "upon "] * 2,
+        "a time.",
+    ]
     assert shown(back) == shown(late) == shown(await far) == "Once upon a time."
     assert lines(back) == lines(late) == lines(await far) and len(model.requests) == 2
 
 
 async def test_every_follower_gets_the_same_steps_through_an_approval_in_a_sub_agent(store):
     clerk = Agent("clerk", tools=[Bank().pay], policy=require_approval())
-    model = FakeGateway(calls("clerk", brief="go"), "done", delegates={"clerk": [calls("pay", euros=1), "paid"]})
+    model = FakeGateway(
+        calls("clerk", brief="go"), "done", delegates={"clerk": [calls("pay", euros=1), "paid"]}
+    )
     async with Runner(store, Agent("a", delegates=[clerk]), sessions(model)) as runner:
         await runner.submit("a", "go", run_id="r")
-        early = [asyncio.create_task(steps_of(each.follow("r"))) for each in (runner, runner, Runner(store))]
+        early = [
+            asyncio.create_task(steps_of(each.follow("r")))
+            for each in (runner, runner, Runner(store))
+        ]
         with pytest.raises(Suspended) as caught:
             await steps_of(runner.follow("r", wait=False))
         (asked,) = caught.value.pending
@@ -150,9 +166,14 @@ async def test_progress_arrives_while_the_tool_is_still_running(store, is_async,
 async def test_a_rejected_answer_is_discarded_and_the_answer_has_the_agents_type(store):
     agent = Agent("a", output=int)
     async with Runner(store, agent, sessions(FakeGateway("many", says(7)))) as runner:
-        events = await steps_of(runner.follow(await runner.submit(agent, "go", run_id="r"), stream=True))
+        events = await steps_of(
+            runner.follow(await runner.submit(agent, "go", run_id="r"), stream=True)
+        )
     assert (shown(events), events[-1].output) == ("7", 7)
-    assert [(await Runner(store).follow("r", output=kind)).output for kind in (None, int)] == ["7", 7]
+    assert [(await Runner(store).follow("r", output=kind)).output for kind in (None, int)] == [
+        "7",
+        7,
+    ]
 
 
 @pytest.mark.parametrize("read", [steps_of, lambda run: run])

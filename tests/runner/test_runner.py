@@ -79,12 +79,17 @@ async def test_concurrency_bounds_the_work_and_a_waiting_run_takes_no_slot(store
 
 async def test_two_runners_share_a_store_and_each_message_is_answered_once_and_in_order(store):
     model, agent = Spy(*[echo] * 12), Agent("a")
-    async with Runner(store, agent, sessions(model)) as one, Runner(store, agent, sessions(model)) as two:
+    async with (
+        Runner(store, agent, sessions(model)) as one,
+        Runner(store, agent, sessions(model)) as two,
+    ):
 
         async def chat(run_id):
             for number in range(12):
                 message = {"run_id": run_id, "follow_up": True, "message_id": str(number)}
-                await asyncio.gather(*(each.submit("a", str(number), **message) for each in (one, two)))
+                await asyncio.gather(
+                    *(each.submit("a", str(number), **message) for each in (one, two))
+                )
             assert (await two.follow(run_id)).output == "11"
 
         await asyncio.gather(*map(chat, "abc"))
@@ -111,7 +116,9 @@ async def test_a_failed_message_makes_way_for_the_next_and_its_follower_is_told_
 
 
 @pytest.mark.parametrize("broken", ["session", "agent"])
-async def test_a_run_that_cannot_be_opened_fails_once_with_all_its_messages_and_can_go_on(store, broken):
+async def test_a_run_that_cannot_be_opened_fails_once_with_all_its_messages_and_can_go_on(
+    store, broken
+):
     model, made = FakeGateway("hello", "again"), []
     await Agent("a").run("hi", session=Session("r", model, store))
 
@@ -193,7 +200,9 @@ class Released(Checkpointer):
 
     async def append(self, claim, batch):
         position, entries, status, takes, guarded = batch
-        return await self._inner.append(claim, type(batch)(position, entries, status, takes, guarded))
+        return await self._inner.append(
+            claim, type(batch)(position, entries, status, takes, guarded)
+        )
 
     claim = lambda self, *given: self._inner.claim(*given)  # noqa: E731
     release = lambda self, *given: self._inner.release(*given)  # noqa: E731
@@ -241,7 +250,9 @@ WORKER = """
 """
 
 
-async def test_a_run_that_kills_its_process_is_failed_in_the_end_and_its_neighbours_are_not(tmp_path):
+async def test_a_run_that_kills_its_process_is_failed_in_the_end_and_its_neighbours_are_not(
+    tmp_path,
+):
     async with SqliteCheckpointer(tmp_path / "s.db") as store:
         for task in ("poison", "a", "b"):
             await Runner(store).submit("a", task, run_id=task)

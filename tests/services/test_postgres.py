@@ -7,7 +7,6 @@ import sys
 import threading
 import time
 from collections import Counter
-from contextlib import suppress
 from pathlib import Path
 
 import psycopg
@@ -246,12 +245,10 @@ async def test_a_result_in_hand_outlives_a_crash_of_the_server_and_the_lease(pos
         session = Session("r", FakeGateway(*PAYMENT), store)
         agent = Agent("a", tools=[pay])
         try:
-            with suppress(RunBusy):  # An owner that could not renew stops once the result is safe.
-                await agent.run("Pay.", session=session)
+            assert (await agent.run("Pay.", session=session)).output == "done"
         finally:
             restarts[0].join()
         assert (await store.load("r")).steps[1].result.text == "receipt 88"
-        assert (await agent.run(session=session)).output == "done"
     assert ledger == [5]
 
 

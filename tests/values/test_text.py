@@ -65,7 +65,10 @@ def test_a_bad_limit_is_named(limit):
         ("https://0123456789abcdef0123@x.example/", "https://***@x.example/"),
         ("https://x.example/bot12:AAHdqTcvCH1vGWJxfSeofSAs/send", "https://x.example/***/send"),
         ("https://x.example/hooks/T01/X9XXXXXXXXXXXXXXXXXXXXXX", "https://x.example/hooks/T01/***"),
-        ("https://x.example/orders/A-1042?day=2027-03-01", "https://x.example/orders/A-1042?day=2027-03-01"),
+        (
+            "https://x.example/orders/A-1042?day=2027-03-01",
+            "https://x.example/orders/A-1042?day=2027-03-01",
+        ),
     ],
 )
 def test_a_secret_in_a_url_is_masked_and_the_rest_stays(url, masked):

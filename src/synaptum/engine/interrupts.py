@@ -29,7 +29,11 @@ class Interrupted(BaseException):
 
 
 class Interruptible:
-    """A block that a run's `Interrupts` may cut short. Only a lapsing lease cuts an unsafe one."""
+    """A block that a run's `Interrupts` may cut short.
+
+    One that is safe to repeat is cut to save time, for a cancellation or a runner that is leaving.
+    Any other is cut only when the lease lapses, before another process could start it again.
+    """
 
     __slots__ = ("_cause", "_interrupts", "_is_safe", "_task")
 
@@ -54,7 +58,7 @@ class Interruptible:
             self._task.cancel()
 
     def _yields_to(self, cause: Cause) -> bool:
-        return cause == "lapsing" or self._is_safe()
+        return self._is_safe() != (cause == "lapsing")
 
 
 class Interrupts:
@@ -69,7 +73,7 @@ class Interrupts:
         self._watcher.runs[owner.claim.run_id] = self
 
     def interrupt(self, cause: Cause) -> None:
-        if self.cause != "lapsing":
+        if cause != "lapsing":  # A lease may be renewed after all.
             self.cause = cause
         for block in list(self.blocks):
             block.cut(cause)

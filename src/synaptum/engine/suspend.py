@@ -114,10 +114,8 @@ async def _ask_again_later(run: ActiveRun, call: Call, when: float | None) -> No
     try:
         with Interruptible(run.interrupts):
             await run.clock.sleep(max(wait, 0) + 0.001)
-    except Interrupted as interrupted:
+    except Interrupted:
         run.local.parked[call.number] = Parked(until=when)
-        if interrupted.cause == "lapsing":
-            await run.after_interruption(interrupted.cause)
     else:
         await run.owner.read_inbox()  # A person may have settled it meanwhile.
 

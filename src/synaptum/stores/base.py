@@ -9,6 +9,7 @@ from collections.abc import Collection, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple, Self
 
+from synaptum.journal import views
 from synaptum.journal.codec import Entry, decode, unseal
 from synaptum.journal.fold import apply
 from synaptum.journal.records import AnyRecord
@@ -233,8 +234,21 @@ class Checkpointer(ABC):
         ones that have unread messages, and those whose last batch has a `due` time that has come.
         Runners ask several times a second, so a store that holds many runs should use an index.
         """
-        heads = [head for head in await self.heads((*OPEN, Status.FAILED)) if not head.owned]
-        return [head for head in heads if head.status is Status.RUNNING or head.unread]
+        # Without an index, each waiting run's journal is read, once for each time it is written to.
+        known: dict[tuple[str, float], float | None] = vars(self).get("_due_times", {})
+        times, found = {}, []
+        for head in await self.heads((*OPEN, Status.FAILED)):
+            version = (head.run_id, head.updated_at)
+            if head.owned:
+                continue
+            if head.status in (Status.WAITING, Status.UNCERTAIN):
+                times[version] = known[version] if version in known else await _due(self, head)
+            due = times.get(version)
+            has_come = due is not None and due <= self.clock.time()
+            if head.status is Status.RUNNING or head.unread or has_come:
+                found.append(head)
+        vars(self)["_due_times"] = times
+        return found
 
     async def find_heads(self, search: Search) -> Sequence[Head]:
         """List the runs that a search asks for. A store that holds many should use an index."""
@@ -273,6 +287,20 @@ async def _read_first(store: Checkpointer, head: Head) -> bytes:
             raise
         return head.first
     return entries[0].body if entries else head.first
+
+
+async def _due(store: Checkpointer, head: Head) -> float | None:
+    try:
+        run = await store.load(head.run_id)
+    except JournalError as error:
+        if error.transient:
+            raise
+        return None
+    # A fork whose records are all older than itself has never been run, and must be asked for.
+    is_new_fork = run.forked_from and run._state.updated_at <= decode(head.first).at
+    if run.status is Status.RESUMABLE and not is_new_fork:
+        return 0.0
+    return views.due(run._state)
 
 
 def first_epoch() -> int:
