@@ -94,8 +94,11 @@ def _steered(state: State, record: r.Steered) -> None:
 
 def _steering_read(state: State, record: r.SteeringRead) -> None:
     _require(not state.calls)
+    last = state.task.steps[-1] if state.task.steps else None
+    place = (last.number, len(last.attempts)) if isinstance(last, Turn) else (len(state.steps), 0)
     for each in state.steering:
         state.history.add(Message(Role.USER, (Text(each.text),)))
+        state.task.readings.append((each, place))
     state.steering = []
     if state.task.turn is not None and state.task.turn.response is not None:
         state.task.turn.superseded = True

@@ -2,17 +2,38 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from bisect import bisect_left
+from collections.abc import Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cached_property
+from itertools import groupby
 
 from synaptum.journal import views
-from synaptum.journal.state import State, Turn
+from synaptum.journal.records import TaskFinished
+from synaptum.journal.state import State, Task, Turn
 from synaptum.values.messages import Message, Role
 from synaptum.values.pending import Pending
 from synaptum.values.steps import AnyStep, Status
 from synaptum.values.usage import NO_USAGE, Usage
+
+
+@dataclass(frozen=True)
+class Steering:
+    """A message that `control.steer` added to a task.
+
+    Attributes:
+        at: When it was sent.
+        position: How many of the task's `steps` come before it. That is where the model read it
+            or, until then, after all of them.
+        is_read: Whether it has entered the model's context.
+    """
+
+    text: str
+    by: str
+    at: datetime
+    position: int
+    is_read: bool
 
 
 @dataclass(frozen=True)
@@ -22,7 +43,7 @@ class TaskState:
     Attributes:
         cancelled_by: Who cancelled it, if anyone did.
         rewound_by: Who took it back. The model no longer sees such a task.
-        steering: The messages that were added while it ran, each with who sent it.
+        steering: The messages that were added while it ran.
     """
 
     message: Message
@@ -31,7 +52,16 @@ class TaskState:
     steps: tuple[AnyStep, ...]
     cancelled_by: str | None
     rewound_by: str | None = None
-    steering: tuple[tuple[str, str], ...] = ()
+    steering: tuple[Steering, ...] = ()
+
+    def in_order(self) -> Iterator[AnyStep | Steering]:
+        """Its steps, with each steering message in its place among them."""
+        done = 0
+        for each in self.steering:
+            yield from self.steps[done : each.position]
+            yield each
+            done = each.position
+        yield from self.steps[done:]
 
 
 class RunState:
@@ -47,6 +77,7 @@ class RunState:
         error: Why it stopped, while its status is `FAILED`.
         forked_from: The run that it is a fork of.
         tags: What the session that started it was tagged with.
+        imported: The messages that it was given as `history` when it started.
         queued: The messages that wait for the current task to end, each with its id.
         updated_at: When its last record was written.
     """
@@ -66,6 +97,7 @@ class RunState:
         self.error: str | None = state.task.failure if self.status is Status.FAILED else None
         self.forked_from: str | None = state.forked_from
         self.tags: Mapping[str, str] = state.tags
+        self.imported: tuple[Message, ...] = state.imported
         self.queued: tuple[tuple[Message, str | None], ...] = tuple(
             (Message(Role.USER, each.content), each.message_id) for each in state.queue
         )
@@ -74,17 +106,25 @@ class RunState:
     @cached_property
     def tasks(self) -> tuple[TaskState, ...]:
         """The first task and each follow-up."""
-        return tuple(
-            TaskState(
-                Message(Role.USER, task.content),
-                task.message_id,
-                datetime.fromtimestamp(task.at, UTC),
-                tuple(views.timeline(self.run_id, task, self._owned)),
-                task.cancel.by if task.cancel else None,
-                task.rewound.by if task.rewound else None,
-                tuple((each.text, each.by) for each in task.steering),
-            )
-            for task in self._state.tasks
+        read = {id(each) for task in self._state.tasks for each, _ in task.readings}
+        return tuple(self._task(task, read) for task in self._state.tasks)
+
+    def _task(self, task: Task, read: Container[int]) -> TaskState:
+        steps = tuple(views.timeline(self.run_id, task, self._owned))
+        places = _places(steps) if task.readings else []
+        steering = [(each, bisect_left(places, place), True) for each, place in task.readings]
+        steering += [(each, len(steps), False) for each in task.steering if id(each) not in read]
+        return TaskState(
+            Message(Role.USER, task.content),
+            task.message_id,
+            datetime.fromtimestamp(task.at, UTC),
+            steps,
+            task.cancel.by if task.cancel else None,
+            task.rewound.by if task.rewound else None,
+            tuple(
+                Steering(each.text, each.by, datetime.fromtimestamp(each.at, UTC), at, is_read)
+                for each, at, is_read in steering
+            ),
         )
 
     @cached_property
@@ -94,6 +134,14 @@ class RunState:
         Give it to `Agent.run(history=...)` to go on with it in a new run.
         """
         return tuple(self._state.history.conversation())
+
+    @property
+    def is_workflow(self) -> bool:
+        """Whether code chooses its calls. The journal shows it from the first call or answer on."""
+        return any(
+            task.chosen or (isinstance(task.end, TaskFinished) and task.end.answer is not None)
+            for task in self._state.tasks
+        )
 
     @property
     def steps(self) -> tuple[AnyStep, ...]:
@@ -112,3 +160,9 @@ class RunState:
 
     def __repr__(self) -> str:
         return f"RunState({self.run_id!r}, agent={self.agent!r}, status={self.status.value!r})"
+
+
+def _places(steps: Iterable[AnyStep]) -> list[tuple[int, int]]:
+    """Each step's number, and how many steps with that number come before it."""
+    by_number = groupby(int(step.step_id.partition("-")[0]) for step in steps)
+    return [(number, n) for number, same in by_number for n, _ in enumerate(same)]

@@ -188,6 +188,9 @@ class Task(msgspec.Struct, eq=False):
         failure: Why it stopped, until it moves again. `last_failure` stays.
         is_afresh: Whether it has failed since the model was last asked.
         chosen: A workflow's calls, once as each was made and again as each got its result.
+        steering: The steering messages that were sent while it was the current task.
+        readings: Those that entered the history during it, each with the step number and the
+            attempt that it came before.
     """
 
     content: tuple[Content, ...]
@@ -204,6 +207,7 @@ class Task(msgspec.Struct, eq=False):
     refused: bool = False
     chosen: list[Call] = msgspec.field(default_factory=list)
     steering: list[Steered] = msgspec.field(default_factory=list)
+    readings: list[tuple[Steered, tuple[int, int]]] = msgspec.field(default_factory=list)
     rewound: Rewound | None = None
     usage: Usage = NO_USAGE
     cancel: CancelRequested | None = None

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import Any, Literal
 
 import msgspec
@@ -69,8 +69,14 @@ def call_step(
     if isinstance(step, ToolStep):
         if call.wait is None:
             return step
-        by = call.answer.by if call.answer else None
-        return msgspec.structs.replace(step, waits_for=call.wait.reason, answered_by=by)
+        given, seconds = call.answer, call.wait.seconds
+        return msgspec.structs.replace(
+            step,
+            waits_for=call.wait.reason,
+            expires_in=None if seconds is None else timedelta(seconds=seconds),
+            answered_by=given.by if given else None,
+            answer=given.value if given else None,
+        )
     has_child = call.kind == "child" and (call.attempts or phase is Phase.ATTEMPTED)
     return msgspec.structs.replace(
         step,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from datetime import datetime
+from datetime import datetime, timedelta
 from enum import StrEnum
 from typing import Any, Generic, TypeVar
 
@@ -13,7 +13,7 @@ from synaptum.values.usage import Usage
 
 OutputT = TypeVar("OutputT", covariant=True)
 
-_NOT_FACTS = ("at", "seen", "raised", "_request")
+_NOT_FACTS = ("at", "seen", "raised", "expires_in", "_request")
 
 
 class Phase(StrEnum):
@@ -110,7 +110,9 @@ class ToolStep(Step, frozen=True, kw_only=True):
         settled_by: Who said whether the effect had happened, if someone had to.
         raised: The type of the last exception that the tool raised, other than `ToolError`.
         waits_for: The reason of the `Wait` that the tool returned, if it returned one.
+        expires_in: How long that wait was to last at most.
         answered_by: Who answered that wait. It stays `None` if the deadline came first.
+        answer: What they answered, as JSON data. It becomes the result when the run goes on.
     """
 
     call: ToolCall
@@ -121,7 +123,9 @@ class ToolStep(Step, frozen=True, kw_only=True):
     settled_by: str | None = None
     raised: str | None = None
     waits_for: str | None = None
+    expires_in: timedelta | None = None
     answered_by: str | None = None
+    answer: Any = None
 
 
 class DelegateStep(Step, frozen=True, kw_only=True):
