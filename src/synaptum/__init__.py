@@ -7,7 +7,7 @@ from synaptum.engine.observer import Observer, observe
 from synaptum.gateways.base import Gateway
 from synaptum.gateways.local import LocalGateway
 from synaptum.journal.run_state import RunState
-from synaptum.reports.costs.figures import Economy, economy
+from synaptum.reports.costs.economy import Economy, economy
 from synaptum.reports.costs.what_if import WhatIf, what_if
 from synaptum.run import Run
 from synaptum.runner.runner import Runner

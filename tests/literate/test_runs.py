@@ -96,3 +96,55 @@ def test_a_snapshot_that_has_only_the_page_still_passes(kitchen):
 def test_a_program_with_no_agents_does_not_load_the_runtime(project):
     file = project.write("examples/plain.py", "import sys; print('synaptum' in sys.modules)")
     assert run_program(file).startswith("# What it printed\nFalse\n")
+
+
+def test_waits_edits_steering_rewinds_and_workflows_are_there(project, pytestconfig):
+    program = f"""
+import asyncio, sys
+sys.path.insert(0, {str(pytestconfig.rootpath)!r})
+from synaptum import MemoryCheckpointer
+from tests.reports.conversations import chat, order
+
+# expected: pay raises OSError
+asyncio.run(chat(MemoryCheckpointer()))
+asyncio.run(order(MemoryCheckpointer()))
+"""
+    text = run_program(project.write("examples/chat.py", program))
+    assert text.partition("# What its runs did\n")[2].splitlines() == [
+        "chat of support: waiting",
+        "  tags: customer=42",
+        "  imported user: Hello.",
+        "  imported assistant: Hi.",
+        "  task: Refund me.",
+        '  call ask {"question": "How many?"}',
+        "    waits up to 1 day 12 h: How many?",
+        "    answered by customer",
+        "    result: 2",
+        "  steered by customer: By card.",
+        '  approval of pay {"euros": 50, "to": "supplier"}: approved by finance',
+        '    edited to {"euros": 5}',
+        '  call pay {"euros": 5}',
+        "    started 2 times",
+        "    raised OSError",
+        "    result: paid 5",
+        "  answer: Paid.",
+        "  task: Tell a story.",
+        "  reply cut short: Once upon",
+        "  cancelled by customer",
+        "  taken back by customer",
+        "  task: Ask me.",
+        '  call ask {"question": "Stars?"}',
+        "    waits up to 1 day 12 h: Stars?",
+        "    the deadline passed",
+        "    result: 0",
+        '  call ask {"question": "More?"}',
+        "    waits up to 1 day 12 h: More?",
+        "    no answer",
+        "  steered by customer (unread): Be quick.",
+        "  queued: Bye.",
+        "order of workflow order: finished",
+        "  task: Go.",
+        '  call pay {"euros": 7}',
+        "    result: paid 7",
+        "  answer: paid 7",
+    ]

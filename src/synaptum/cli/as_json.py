@@ -5,7 +5,7 @@ from __future__ import annotations
 import base64
 import dataclasses
 import json
-from datetime import datetime
+from datetime import datetime, timedelta
 from decimal import Decimal
 from typing import Any
 
@@ -21,17 +21,20 @@ def print_json(value: object, *, indent: int | None = 2) -> None:
 
 def of_status(run: RunState) -> dict[str, Any]:
     names = ("run_id", "agent", "status", "answer", "error", "forked_from", "updated_at", "usage")
-    return {name: getattr(run, name) for name in (*names, "pending")}
+    queued = [{"message": message, "message_id": id} for message, id in run.queued]
+    more = {"pending": run.pending, "tags": dict(run.tags), "is_workflow": run.is_workflow}
+    return {name: getattr(run, name) for name in names} | more | {"queued": queued}
 
 
 def of_run(run: RunState) -> dict[str, Any]:
     tasks = [of_entry(task) | {"steps": list(map(of_entry, task.steps))} for task in run.tasks]
     children = {step_id: of_run(child) for step_id, child in run.children.items()}
-    return of_status(run) | {"tasks": tasks, "children": children}
+    return of_status(run) | {"imported": run.imported, "tasks": tasks, "children": children}
 
 
 def of_entry(source: object, *, request: bool = False) -> dict[str, Any]:
-    """A step or a task. Requests are left out unless asked for, since each repeats the history."""
+    """A step or a message. Requests are left out unless asked for, since each repeats the
+    history."""
     kind = type(source).__name__.removesuffix("Step").removesuffix("State").lower()
     fields = {k: v for k, v in _plain(source).items() if k not in ("replayed", "steps")}
     sent = {"request": source.request} if request and isinstance(source, ModelStep) else {}
@@ -48,6 +51,8 @@ def _plain(value: object) -> Any:
         return {name: getattr(value, name) for name in names if not name.startswith("_")}
     if isinstance(value, datetime):
         return value.isoformat()
+    if isinstance(value, timedelta):
+        return value.total_seconds()
     if isinstance(value, Decimal):
         return f"{value:f}"
     if isinstance(value, bytes):

@@ -8,10 +8,16 @@ from collections.abc import Mapping
 from datetime import date
 
 from synaptum import DelegateStep, Pending, RunState, Status
+from synaptum.cli.answers import expected
 from synaptum.cli.terminal import Terminal
 from synaptum.reports.timeline import Entry, Tone, Wording, moment
 
 _TONES: dict[Tone, str] = {"plain": "", "good": "green", "open": "yellow", "bad": "red"}
+_NEEDS = {
+    "approval": "needs approval",
+    "wait": "waits for an answer",
+    "effect": "may or may not have happened",
+}
 STATUS_STYLES = {
     Status.RUNNING: "cyan",
     Status.RESUMABLE: "",
@@ -34,9 +40,9 @@ class RunLayout:
     def header(self, run: RunState) -> None:
         say, origin = self._say, run.forked_from
         fork = say(f", fork of {origin}", f", bifurcado de {origin}") if origin else ""
-        self._out.line(
-            (f"Run {run.run_id}", "bold"), f", {say('agent', 'agente')} {run.agent}{fork}"
-        )
+        self._out.line((f"Run {run.run_id}", "bold"), f", {say.author(run)}{fork}")
+        if run.tags:
+            self._out.line((say.tags(run.tags), "dim"))
 
     def entry(self, entry: Entry) -> None:
         if entry.at and entry.at.date() != self._day:
@@ -52,7 +58,7 @@ class RunLayout:
                 style or ("cyan" if entry.step_id else "bold"),
             ),
             (f"[{entry.note}] " if entry.note else "", style or "dim"),
-            entry.summary,
+            (entry.summary, "dim strike" if entry.is_rewound else ""),
             fit=True,
         )
 
@@ -77,7 +83,8 @@ class RunLayout:
     def status(self, run: RunState) -> None:
         self._out.line()
         status = (self._say.status(run.status), f"bold {STATUS_STYLES[run.status]}")
-        self._out.line(status, f"; tokens: {self._say.usage(run.usage)}")
+        has_model = run.children or not run.is_workflow
+        self._out.line(status, f"; tokens: {self._say.usage(run.usage)}" if has_model else "")
         if ending := run.error or run.answer:
             self._out.quote(ending)
         for each in run.pending:
@@ -87,14 +94,16 @@ class RunLayout:
 
 def question(out: Terminal, asked: Pending, store_flag: str) -> None:
     """All that a person needs to decide, with nothing cut, and the commands that answer."""
-    needs = "needs approval" if asked.kind == "approval" else "may or may not have happened"
-    out.line((f"{asked.run_id} {asked.step_id}: {asked.tool} {needs}", "bold yellow"))
+    out.line((f"{asked.run_id} {asked.step_id}: {asked.tool} {_NEEDS[asked.kind]}", "bold yellow"))
     arguments(out, asked.arguments)
     facts = {"why": asked.reason, "since": moment(asked.since)}
     if asked.expires_at:
         facts["expires"] = moment(asked.expires_at)
     if asked.kind == "approval":
         answers = [("approve", ""), ("deny", " --reason TEXT")]
+    elif asked.kind == "wait":
+        facts["answer"] = expected(asked.schema or {})
+        answers = [("answer", "")]
     else:
         facts |= {"attempt": str(asked.attempt), "key": asked.idempotency_key}
         outcomes = ("--happened RESULT", "--not-happened")
@@ -102,6 +111,8 @@ def question(out: Terminal, asked: Pending, store_flag: str) -> None:
     for name, value in facts.items():
         out.line((f"  {name:<9}", "dim"), value)
     target = f" {shlex.quote(asked.run_id)} {asked.step_id}"
+    if asked.kind == "wait":
+        target += " VALUE"
     for verb, options in answers:
         rest = options + store_flag
         rest = f"{rest} --{target}" if asked.run_id.startswith("-") else target + rest

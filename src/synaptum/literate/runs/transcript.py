@@ -13,8 +13,11 @@ from synaptum import (
     ApprovalStep,
     DelegateStep,
     FinalStep,
+    Finish,
+    Message,
     ModelStep,
     Phase,
+    Response,
     RunState,
     Step,
     Text,
@@ -25,6 +28,7 @@ from synaptum.literate.places import Places, shorten
 from synaptum.literate.runs.expected import may_vary
 from synaptum.literate.runs.journals import journals, noted, roots
 from synaptum.literate.text import printable
+from synaptum.reports.timeline import Wording
 
 _LONGEST_TEXT, _MOST_LINES, _MOST_RUNS = 100, 40, 8
 _VARIABLE = (
@@ -55,26 +59,43 @@ class _Writer:
     def __init__(self, varying: Container[str], places: Places) -> None:
         self._varying, self._places = varying, places
 
-    def run(self, run: RunState, name: str) -> Iterator[str]:
+    def run(self, run: RunState, name: str, *, is_child: bool = False) -> Iterator[str]:
         error = f" ({self.short(run.error)})" if run.error else ""
-        yield f"{name} of {run.agent}: {run.status}{error}"
+        yield f"{name} of {'workflow ' * run.is_workflow}{run.agent}: {run.status}{error}"
+        if run.tags and not is_child:  # A sub-agent's are its parent's.
+            tags = ", ".join(f"{name}={value}" for name, value in sorted(run.tags.items()))
+            yield f"  tags: {self.short(tags)}"
+        for message in run.imported:
+            yield f"  imported {message.role}: {self.short(_whole(message))}"
         for task in run.tasks:
             yield f"  task: {self.short(task.message.text)}"
-            for step in task.steps:
+            for step in task.in_order():
+                if not isinstance(step, Step):
+                    unread = "" if step.is_read else " (unread)"
+                    yield f"  steered by {self.short(step.by)}{unread}: {self.short(step.text)}"
+                    continue
                 yield from (f"  {line}" for line in self.step(step))
                 if isinstance(step, DelegateStep) and (child := run.children.get(step.step_id)):
-                    yield from (f"    {line}" for line in self.run(child, "run"))
+                    yield from (f"    {line}" for line in self.run(child, "run", is_child=True))
             if task.cancelled_by:
                 yield f"  cancelled by {self.short(task.cancelled_by)}"
+            if task.rewound_by:
+                yield f"  taken back by {self.short(task.rewound_by)}"
+        for message, _ in run.queued:
+            yield f"  queued: {self.short(message.text)}"
 
     def step(self, step: Step) -> Iterator[str]:
         match step:
             case ModelStep(error=str(error)):
                 yield f"model failed: {self.short(error)}"
+            case ModelStep(response=Response(finish=Finish.CANCELLED, message=message)):
+                yield f"reply cut short: {self.short(message.text)}"
             case ApprovalStep():
                 verdict = {True: "approved", False: "refused", None: "waiting"}[step.approved]
                 by = f" by {self.short(step.by)}" if step.by else ""
                 yield f"approval of {self.call(step)}: {verdict}{by}"
+                if step.edited is not None:
+                    yield f"  edited to {self.short(json.dumps(step.edited, ensure_ascii=False))}"
             case ToolStep() | DelegateStep():
                 yield f"call {self.call(step)}"
                 yield from (
@@ -94,11 +115,25 @@ class _Writer:
             yield f"raised {step.raised}"
         if step.settled_by:
             yield f"settled by {self.short(step.settled_by)}"
-        if step.result is None:
+        if isinstance(step, ToolStep) and step.waits_for is not None:
+            yield from self.wait(step, step.waits_for, varies)
+        elif step.result is None:
             yield "outcome unknown" if step.phase is Phase.WAITING else "no result"
-        else:
+        if step.result is not None:
             text = "(varies)" if varies else self.short(_content(step.result))
             yield f"{'error' if step.result.is_error else 'result'}: {text}"
+
+    def wait(self, step: ToolStep, reason: str, varies: bool) -> Iterator[str]:
+        limit = f" up to {Wording('en').duration(step.expires_in)}" if step.expires_in else ""
+        yield "waits: (varies)" if varies else f"waits{limit}: {self.short(reason)}"
+        if step.answered_by:
+            given = "(varies)" if varies else json.dumps(step.answer, ensure_ascii=False)
+            value = "" if step.result else f": {self.short(given)}"
+            yield f"answered by {self.short(step.answered_by)}{value}"
+        elif step.result and not step.result.is_error:
+            yield "the deadline passed"
+        else:
+            yield "no answer"
 
     def short(self, text: str) -> str:
         text = printable(self.steady(text).replace("\n", "\\n"))
@@ -111,6 +146,11 @@ class _Writer:
         for pattern, placeholder in _VARIABLE:
             text = pattern.sub(placeholder, text)
         return _TIME.sub(_unless_data, text)
+
+
+def _whole(message: Message) -> str:
+    calls = [f"{c.name} {json.dumps(c.arguments, ensure_ascii=False)}" for c in message.calls]
+    return "; ".join(filter(None, [message.text, *calls, *map(_content, message.results)]))
 
 
 def _content(result: ToolResult) -> str:

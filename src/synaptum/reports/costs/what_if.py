@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 from decimal import Decimal
+from itertools import takewhile
 
 from synaptum.context.cap import apply_cut, plan_cut
 from synaptum.context.compaction import Compaction, next_edit, room_for_history
@@ -12,12 +13,13 @@ from synaptum.context.edits import Summary
 from synaptum.context.history import History
 from synaptum.context.size import message_chars, prefix_chars
 from synaptum.journal.run_state import RunState
-from synaptum.journal.state import Call, State, Turn
+from synaptum.journal.state import Attempt, State, Turn
+from synaptum.reports.costs.economy import model_of
 from synaptum.reports.costs.wording import money, table
 from synaptum.tools.built_in import recall_tool
 from synaptum.values.language import number, say
 from synaptum.values.limits import Limits
-from synaptum.values.messages import Message, Role
+from synaptum.values.messages import Message, ToolResult
 from synaptum.values.prices import Prices, cost_of
 from synaptum.values.requests import Request
 from synaptum.values.usage import Usage
@@ -107,7 +109,7 @@ def _as_it_ran(state: State) -> Iterator[_Sent]:
             fixed = prefix_chars(sent.prefix)
             cached = fixed + sent.intact if sent.prefix == last else 0
             yield (
-                sent.prefix.model,
+                model_of(turn),
                 fixed + sent.chars,
                 cached,
                 message_chars(turn.response.message),
@@ -116,28 +118,49 @@ def _as_it_ran(state: State) -> Iterator[_Sent]:
 
 
 def _again(state: State, cap: int | None, compaction: Compaction | None) -> Iterator[_Sent]:
-    """Put the stored replies and whole results through the engine's own planner."""
-    history, last = History(), None
-    marks: dict[int, int] = {}
-    for message in state.imported:
-        history.add(message)
-    for task in state.tasks:
-        if task.number and (rewind := state.tasks[task.number - 1].rewound):
-            history = history.as_of(marks[rewind.task])
-        marks[task.number] = len(history.log)
-        history.add_task(Message(Role.USER, task.content))
-        for turn in task.steps:
-            if not (isinstance(turn, Turn) and turn.response and not turn.summary):
-                continue
-            prefix = turn.attempts[-1].prefix
-            fixed = _fixed_chars(prefix, compaction)
-            yield from _fit(history, prefix, fixed, compaction, state.chars_per_token)
-            cached = fixed + history.intact if prefix == last else 0
-            reply, last = turn.response.message, prefix
-            yield prefix.model, fixed + history.chars, cached, message_chars(reply)
-            history.add_reply(reply)
-            calls = state.steps[turn.number + 1 : turn.number + 1 + len(reply.calls)]
-            _add_results(history, [call for call in calls if isinstance(call, Call)], cap)
+    """Put the stored messages and whole results through the engine's own planner."""
+    copy, last = _Copy(state, cap), None
+    for turn in state.steps:
+        if isinstance(turn, Turn) and turn.response and not turn.summary:
+            history, prefix = copy.up_to(turn.attempts[-1]), turn.attempts[-1].prefix
+            fixed, model = _fixed_chars(prefix, compaction), model_of(turn)
+            for sent in _fit(history, prefix, fixed, compaction, state.chars_per_token):
+                yield model, *sent
+            cached, last = fixed + history.intact if prefix == last else 0, prefix
+            yield model, fixed + history.chars, cached, message_chars(turn.response.message)
+
+
+class _Copy:
+    """Follows the log of a run's history, with another cap and without the edits that it had."""
+
+    def __init__(self, state: State, cap: int | None) -> None:
+        self._state, self._cap = state, cap
+        self._history, self._original = History(), History()
+        self._marks: list[int] = []  # The length of our log before each change in the original's.
+
+    def up_to(self, attempt: Attempt) -> History:
+        log = attempt.history.log
+        if attempt.history is not self._original:  # A rewind keeps only the start of the log.
+            pairs = zip(self._marks, self._original.log, log[: attempt.mark], strict=False)
+            kept = sum(1 for _ in takewhile(lambda each: each[1] == each[2], pairs))
+            if kept < len(self._marks):
+                self._history = self._history.as_of(self._marks[kept])
+            self._original, self._marks = attempt.history, self._marks[:kept]
+        for change, argument, *_ in log[len(self._marks) : attempt.mark]:
+            self._marks.append(len(self._history.log))
+            if change == "add_results":
+                self._history.add_results([self._capped(*result) for result in argument])
+            elif isinstance(argument, Message):
+                getattr(self._history, change)(argument)
+        return self._history
+
+    def _capped(
+        self, step_id: str, whole: ToolResult, seen: ToolResult
+    ) -> tuple[str, ToolResult, ToolResult]:
+        call = self._state.find_call(step_id)
+        note = seen.content[:1] if call and call.proposed else ()
+        cut = apply_cut(whole, plan_cut(len(whole.text), self._cap))
+        return step_id, whole, ToolResult(cut.call_id, (*note, *cut.content), cut.is_error)
 
 
 def _fixed_chars(prefix: Request, compaction: Compaction | None) -> int:
@@ -148,24 +171,18 @@ def _fixed_chars(prefix: Request, compaction: Compaction | None) -> int:
 
 def _fit(
     history: History, prefix: Request, fixed: int, compaction: Compaction | None, ratio: float
-) -> Iterator[_Sent]:
+) -> Iterator[tuple[int, int, int]]:
+    """Shrink the history, and give the sizes of each request for a summary that it takes."""
     room = None
     if compaction and compaction.window:
         room = room_for_history(compaction.window, prefix.sampling.max_tokens, fixed, ratio)
     while edit := next_edit(history, compaction, room, recall=True):
         if isinstance(edit, Summary):
             size = len(edit.instructions) + message_chars(history.transcript(edit))
-            yield prefix.model, size, 0, edit.max_chars
+            yield size, 0, edit.max_chars
             history.summarise(edit, "." * edit.max_chars)
         else:
             history.edit(edit)
-
-
-def _add_results(history: History, calls: list[Call], cap: int | None) -> None:
-    if wholes := [(call.id, call.result) for call in calls if call.result]:
-        history.add_results(
-            [(id, whole, apply_cut(whole, plan_cut(len(whole.text), cap))) for id, whole in wholes]
-        )
 
 
 def _usage(state: State, sent: _Sent) -> tuple[str | None, Usage]:

@@ -4,27 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from decimal import Decimal
-from typing import TYPE_CHECKING
 
+from synaptum.reports.costs.figures import Figures
 from synaptum.values.language import number, say
 from synaptum.values.text import preview
 from synaptum.values.usage import Usage
 
-if TYPE_CHECKING:
-    from synaptum.reports.costs.figures import Economy
 
-
-def short(figures: Economy) -> str:
-    rows = [
-        row(say("cache", "caché"), _cache(figures)),
-        row(say("growth", "crecimiento"), _growth(figures)),
-        *_prefix(figures),
-        row("total", _total(figures.usage)),
-    ]
+def short(figures: Figures) -> str:
+    rows = [row(say("cache", "caché"), _cache(figures))]
+    if figures.turns:  # A workflow has no context of its own.
+        rows += [row(say("growth", "crecimiento"), _growth(figures)), *_prefix(figures)]
+    rows.append(row("total", _total(figures.usage)))
     return "\n  ".join([f"Run {figures.run_id} · {_turns(figures.turns)}", *rows])
 
 
-def long(figures: Economy) -> str:
+def long(figures: Figures) -> str:
     sections = {
         say("Turns", "Turnos"): _turn_table(figures),
         say("In the last request", "En la última petición"): _context_table(figures),
@@ -42,17 +37,6 @@ def long(figures: Economy) -> str:
     head = f"{short(figures)}\n  {row(say('cost', 'coste'), money(figures.cost))}"
     blocks = ["\n  ".join([title, *lines]) for title, lines in sections.items() if lines]
     return "\n\n".join([head, *blocks])
-
-
-def compaction_break() -> str:
-    return say("compaction shortened the history", "la compactación acortó el historial")
-
-
-def unexplained_break() -> str:
-    return say(
-        "the history was edited on its way, or the provider's cache expired",
-        "el historial se modificó por el camino o caducó la caché del proveedor",
-    )
 
 
 def row(label: str, text: str) -> str:
@@ -83,21 +67,21 @@ def _turns(count: int) -> str:
     return f"{number(count)} {say('turn', 'turno')}{'' if count == 1 else 's'}"
 
 
-def _cache(figures: Economy) -> str:
+def _cache(figures: Figures) -> str:
     if figures.cache_ratio is None:
         return _count(None)
     served = say("of the input served from cache", "de la entrada servida de caché")
     return f"{figures.cache_ratio:.0%} {served}"
 
 
-def _growth(figures: Economy) -> str:
+def _growth(figures: Figures) -> str:
     if figures.growth is None:
         return _count(None) if figures.turns > 1 else say("needs two turns", "necesita dos turnos")
     unit = say("input tokens per turn", "tokens de entrada por turno")
     return f"{number(round(figures.growth), '+,')} {unit}"
 
 
-def _prefix(figures: Economy) -> list[str]:
+def _prefix(figures: Figures) -> list[str]:
     rewrites = figures.prefix_rewrites
     if not rewrites:
         stable = say("stable for the whole run", "estable durante todo el run")
@@ -117,7 +101,7 @@ def _total(usage: Usage) -> str:
     return text + (say(" (estimated)", " (estimado)") if usage.estimated else "")
 
 
-def _turn_table(figures: Economy) -> list[str]:
+def _turn_table(figures: Figures) -> list[str]:
     names = say(
         "step characters input cache output cost", "paso caracteres entrada caché salida coste"
     )
@@ -132,7 +116,7 @@ def _turn_table(figures: Economy) -> list[str]:
     return table([names.split(), *rows]) if rows else []
 
 
-def _context_table(figures: Economy) -> list[str]:
+def _context_table(figures: Figures) -> list[str]:
     spanish = {
         "(instructions)": "(instrucciones)",
         "(tool definitions)": "(definición de herramientas)",
@@ -148,7 +132,7 @@ def _context_table(figures: Economy) -> list[str]:
     )
 
 
-def _breaks(figures: Economy) -> Iterator[str]:
+def _breaks(figures: Figures) -> Iterator[str]:
     for each in figures.cache_breaks:
         tokens, cost = number(each.tokens), money(each.cost)
         yield f"{each.step_id}: {each.change} · " + say(

@@ -58,7 +58,7 @@ def charts(entries: Sequence[Entry], anchor: str, say: Wording) -> Element | Non
 def _tokens(bars: Sequence[_Bar], usages: Sequence[Usage], say: Wording) -> Element:
     title = say("Input tokens, as reported", "Tokens de entrada declarados")
     if any(usage.estimated for usage in usages):
-        title += say(" (estimated)", " (estimado)")
+        title = say("Input tokens, estimated", "Tokens de entrada estimados")
     rest = say("not from cache", "sin caché")
     if any(usage.input is not None and usage.cache_read is None for usage in usages):
         rest = say("cache unmeasured or unused", "caché sin medir o sin usar")

@@ -6,6 +6,7 @@ from base64 import b64encode
 from collections.abc import Container, Iterable, Iterator
 from xml.etree.ElementTree import Element
 
+from synaptum.journal.run_state import TaskState
 from synaptum.reports.html.elements import el
 from synaptum.reports.timeline import Block, Entry, Wording, moment
 from synaptum.values.messages import Image
@@ -47,9 +48,8 @@ class Rows:
         for block in entry.blocks:
             body.extend(self._block(block, entry))
         state = {"open": ""} if opened else {}
-        return el(
-            f"details.step.{entry.tone}{'' if entry.step_id else '.task'}", line, body, **state
-        )
+        marks = ("" if entry.step_id else ".task") + (".rewound" if entry.is_rewound else "")
+        return el(f"details.step.{entry.tone}{marks}", line, body, **state)
 
     def _block(self, block: Block, entry: Entry) -> Iterator[Element]:
         if block.heading:
@@ -67,7 +67,11 @@ class Rows:
             yield el("div.text", body) if isinstance(body, str) else _picture(body, block.label)
 
     def _reference(self, body: str | Image, first: Entry) -> Element:
-        where = first.address or self._say("the task", "la tarea")
+        where = first.address
+        if isinstance(first.source, TaskState):
+            where = self._say("the task", "la tarea")
+        elif not first.step_id:
+            where = self._say("an earlier message", "un mensaje anterior")
         words = self._say(f"See it whole in {where}", f"Verlo entero en {where}")
         link = el("a", words, href=f"#{self._anchor}-{first.key}")
         start = f"{body[: _LONGEST_REPEAT // 2]}…\n" if isinstance(body, str) else None

@@ -101,13 +101,21 @@ def _facts(run: RunState, entries: Sequence[Entry], times: bool, say: Wording) -
     steps = [entry.source for entry in entries]
     summaries = sum(isinstance(s, ModelStep) and s.summary and bool(s.response) for s in steps)
     delegations = sum(isinstance(s, DelegateStep) and s.attempts > 0 for s in steps)
-    yield f"{say('agent', 'agente')} {run.agent}"
-    yield say.count(len(turns(entries)), ("turn", "turns"), ("turno", "turnos"))
+    yield say.author(run)
+    if run.is_workflow:
+        calls = {entry.step_id for entry in entries if not entry.path} - {""}
+        count = sum(not step_id.endswith("final") for step_id in calls)
+        yield say.count(count, ("call", "calls"), ("llamada", "llamadas"))
+    else:
+        yield say.count(len(turns(entries)), ("turn", "turns"), ("turno", "turnos"))
     if summaries:
         yield say.count(summaries, ("summary", "summaries"), ("resumen", "resúmenes"))
     if delegations:
         yield say.count(delegations, ("delegation", "delegations"), ("delegación", "delegaciones"))
-    yield f"tokens: {say.usage(run.usage)}"
+    if delegations or not run.is_workflow:
+        yield f"tokens: {say.usage(run.usage)}"
+    if run.tags:
+        yield say.tags(run.tags)
     if run.forked_from:
         yield say(f"fork of {run.forked_from}", f"bifurcado de {run.forked_from}")
     if times:

@@ -27,7 +27,12 @@ _LONGEST_LINE = 80
 
 
 def arguments(call: ToolCall) -> str:
-    return call.malformed or _as_json(call.arguments)
+    return call.malformed or as_json(call.arguments)
+
+
+def of_author(role: Role, parts: Iterable[Part], say: Wording) -> Iterator[Block]:
+    author = say("User", "Usuario") if role is Role.USER else say("Model", "Modelo")
+    return of_parts(author, parts, say)
 
 
 def of_parts(label: str, parts: Iterable[Part], say: Wording) -> Iterator[Block]:
@@ -62,8 +67,7 @@ def of_request(change: Change, say: Wording) -> Iterator[Block]:
         yield Block(say("The same request again.", "La misma petición otra vez."))
     yield from _of_prefix(change, say)
     for role, part in change.added:
-        author = say("User", "Usuario") if role is Role.USER else say("Model", "Modelo")
-        yield from of_parts(author, [part], say)
+        yield from of_author(role, [part], say)
 
 
 def headed(heading: str, blocks: Iterable[Block]) -> list[Block]:
@@ -93,10 +97,10 @@ def _setting(value: object) -> str:
             schema = json.dumps(value.parameters, ensure_ascii=False)
             return f"{value.name}: {value.description}".removesuffix(": ") + f"\n{schema}"
         case _:
-            return _as_json(msgspec.to_builtins(value))
+            return as_json(msgspec.to_builtins(value))
 
 
-def _as_json(value: object) -> str:
+def as_json(value: object) -> str:
     line = json.dumps(value, ensure_ascii=False)
     return line if len(line) <= _LONGEST_LINE else json.dumps(value, ensure_ascii=False, indent=2)
 

@@ -6,15 +6,21 @@ import json
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, assert_never
 
-from synaptum.journal.run_state import RunState, TaskState
-from synaptum.reports.timeline.blocks import arguments, headed, of_parts, of_request
+from synaptum.journal.run_state import RunState, Steering, TaskState
+from synaptum.reports.timeline.blocks import (
+    arguments,
+    as_json,
+    headed,
+    of_author,
+    of_parts,
+    of_request,
+)
 from synaptum.reports.timeline.changes import Change
-from synaptum.reports.timeline.entries import Block, Tone
+from synaptum.reports.timeline.entries import Block, Imported, Queued, Source, Tone
 from synaptum.reports.timeline.wording import Wording
 from synaptum.values.messages import ToolCall
 from synaptum.values.requests import Finish
 from synaptum.values.steps import (
-    AnyStep,
     ApprovalStep,
     DelegateStep,
     FinalStep,
@@ -36,15 +42,23 @@ class Description(NamedTuple):
     tone: Tone = "plain"
 
 
-def describe(
-    source: TaskState | AnyStep, run: RunState, change: Change | None, say: Wording
-) -> Description:
+def describe(source: Source, run: RunState, change: Change | None, say: Wording) -> Description:
     match source:
         case TaskState():
             return _task(source, say)
+        case Steering():
+            return _steering(source, say)
+        case Imported():
+            return _imported(source, say)
+        case Queued():
+            blocks = list(of_author(source.message.role, source.message.content, say))
+            note = say("waits its turn", "espera su turno")
+            return Description(say("queued", "en cola"), source.message.text, blocks, note, "open")
         case ModelStep():
             assert change is not None
             return _model(source, change, say)
+        case ToolStep(waits_for=str(reason)):
+            return _wait(source, reason, run, say)
         case ToolStep():
             return _tool(source, say)
         case DelegateStep():
@@ -59,11 +73,31 @@ def describe(
 
 
 def _task(task: TaskState, say: Wording) -> Description:
-    blocks = list(of_parts(say("User", "Usuario"), task.message.content, say))
-    said = Description(say("task", "tarea"), task.message.text, blocks)
-    if by := task.cancelled_by:
-        return said._replace(note=say(f"cancelled by {by}", f"cancelada por {by}"), tone="bad")
-    return said
+    blocks = list(of_author(task.message.role, task.message.content, say))
+    if task.message_id is not None:
+        blocks.append(Block(say("Message id", "Id del mensaje"), task.message_id))
+    notes = []
+    if task.cancelled_by:
+        notes.append(say("cancelled by ", "cancelada por ") + say.signer(task.cancelled_by))
+    if task.rewound_by:
+        notes.append(say("taken back by ", "retirada por ") + say.signer(task.rewound_by))
+    tone: Tone = "bad" if notes else "plain"
+    return Description(say("task", "tarea"), task.message.text, blocks, ", ".join(notes), tone)
+
+
+def _steering(message: Steering, say: Wording) -> Description:
+    note = say(f"from {message.by}", f"de {message.by}")
+    if not message.is_read:
+        note += say(", unread", ", sin leer")
+    blocks, kind = [Block(say("User", "Usuario"), message.text)], say("steering", "indicación")
+    return Description(kind, message.text, blocks, note, "plain" if message.is_read else "open")
+
+
+def _imported(history: Imported, say: Wording) -> Description:
+    english = ("imported message", "imported messages")
+    count = say.count(len(history.messages), english, ("mensaje importado", "mensajes importados"))
+    blocks = [each for sent in history.messages for each in of_author(sent.role, sent.content, say)]
+    return Description(say("history", "historial"), count, blocks)
 
 
 def _model(step: ModelStep, change: Change, say: Wording) -> Description:
@@ -89,6 +123,9 @@ def _model(step: ModelStep, change: Change, say: Wording) -> Description:
     summary = say(f"calls {names}", f"llama a {names}") if names else message.text
     if step.response.finish is Finish.LENGTH:
         return Description(kind, summary, blocks, say("cut off", "cortada"), "bad")
+    if step.response.finish is Finish.CANCELLED:
+        note = say("cut short by a cancellation", "cortada por una cancelación")
+        return Description(kind, summary, blocks, note, "bad")
     if step.response.finish is Finish.REFUSAL:
         return Description(kind, summary, blocks, say("refused", "se negó"), "bad")
     if step.summary:
@@ -111,6 +148,38 @@ def _tool(step: ToolStep, say: Wording) -> Description:
     summary = _with_result(_signature(step.call), step)
     kind = say("tool", "herramienta")
     return Description(kind, summary, [*blocks, *_result(step, say)], *_outcome(step, say))
+
+
+def _wait(step: ToolStep, reason: str, run: RunState, say: Wording) -> Description:
+    blocks = [
+        Block(say("Call to ", "Llamada a ") + step.call.name, arguments(step.call)),
+        Block(say("What it waits for", "Qué espera"), reason, whole=not step.result),
+    ]
+    if step.expires_in is not None:
+        blocks.append(Block(say("Time to answer", "Plazo"), say.duration(step.expires_in)))
+    summary = f"{step.call.name}: {preview(reason, _LONGEST_BRIEF)}"
+    if step.answered_by and not step.result:  # It has not been resumed since.
+        given = step.answer if isinstance(step.answer, str) else as_json(step.answer)
+        blocks.append(Block(say("Answer", "Respuesta"), given))
+        summary += f" -> {given}"
+    note, tone = _waiting(step, run, say)
+    note = ", ".join(filter(None, (note, _repeats(step, say))))
+    blocks += _result(step, say)
+    return Description(say("wait", "espera"), _with_result(summary, step), blocks, note, tone)
+
+
+def _waiting(step: ToolStep, run: RunState, say: Wording) -> tuple[str, Tone]:
+    limit = "" if step.expires_in is None else say.duration(step.expires_in)
+    if by := step.answered_by:
+        return say(f"answered by {by}", f"respondida por {by}"), "good"
+    if _is_pending(step, run):
+        if limit:
+            return say(f"waits up to {limit} for an answer", f"espera hasta {limit}"), "open"
+        return say("waiting for an answer", "espera una respuesta"), "open"
+    # With no result, it is in the last task, whose run has not been taken up since.
+    if step.result.is_error if step.result else run.tasks[-1].cancelled_by:
+        return say("cancelled while waiting", "cancelada mientras esperaba"), "bad"
+    return say(f"no answer in {limit}", f"sin respuesta en {limit}"), "plain"
 
 
 def _delegation(step: DelegateStep, child: RunState | None, say: Wording) -> Description:
@@ -140,20 +209,32 @@ def _result(step: ToolStep | DelegateStep, say: Wording) -> Iterator[Block]:
         yield Block(say("How the outcome was lost", "Cómo se perdió"), step.error)
     if step.result:
         yield from of_parts("", [step.result], say)
-    if step.seen and step.seen != step.result:
+    if step.seen and _is_cut(step):
         size = say.characters(len(step.seen.text))
         label = say(f"As the model saw it, cut to {size}", f"Como lo vio el modelo, en {size}")
         yield from of_parts(label, step.seen.content, say)
 
 
+def _is_cut(step: ToolStep | DelegateStep) -> bool:
+    """The model also sees a result differently when a note about edited arguments comes first."""
+    if not (step.seen and step.result):
+        return False
+    return step.result.content not in (step.seen.content, step.seen.content[1:])
+
+
 def _outcome(step: ToolStep | DelegateStep, say: Wording) -> tuple[str, Tone]:
     note, tone = _ending(step, say)
-    if step.raised is None:
-        return note, tone
-    mark = say(f"raised {step.raised}", f"lanzó {step.raised}")
-    if note in ("", "error"):
-        return mark, "bad"
-    return f"{mark}, {note}", "open" if tone == "open" else "bad"
+    notes = [_repeats(step, say), note]
+    if step.raised is not None:
+        mark = say(f"raised {step.raised}", f"lanzó {step.raised}")
+        notes = [mark, *(each for each in notes if each != "error")]
+        tone = "open" if tone == "open" else "bad"
+    return ", ".join(filter(None, notes)), tone
+
+
+def _repeats(step: ToolStep | DelegateStep, say: Wording) -> str:
+    count = say.number(step.attempts)
+    return say(f"started {count} times", f"iniciada {count} veces") if step.attempts > 1 else ""
 
 
 def _ending(step: ToolStep | DelegateStep, say: Wording) -> tuple[str, Tone]:
@@ -165,7 +246,7 @@ def _ending(step: ToolStep | DelegateStep, say: Wording) -> tuple[str, Tone]:
         return say(f"settled by {by}", f"resuelto por {by}"), "plain" if step.result else "open"
     if step.result is None:
         return say("no result", "sin resultado"), "open"
-    if step.seen and step.seen != step.result:
+    if _is_cut(step):
         whole = say.characters(len(step.result.text))
         return say(f"cut from {whole}", f"recortado de {whole}"), "plain"
     return "", "plain"
@@ -176,20 +257,33 @@ def _approval(step: ApprovalStep, run: RunState, say: Wording) -> Description:
         Block(say("Call to ", "Llamada a ") + step.call.name, arguments(step.call), whole=True),
         Block(say("Why it needs approval", "Por qué necesita aprobación"), step.reason),
     ]
+    summary = _signature(step.call)
+    if step.edited is not None:
+        label = say(f"As {step.by} edited it", f"Como la editó {step.by}")
+        blocks.append(Block(label, as_json(step.edited), whole=True))
+        edit = json.dumps(step.edited, ensure_ascii=False)
+        summary = f"{preview(summary, _LONGEST_BRIEF)} {say('changed to', 'cambiada a')} {edit}"
     if step.comment:
         blocks.append(Block(say(f"{step.by} said", f"{step.by} dijo"), step.comment))
     kind = say("approval", "aprobación")
-    return Description(kind, _signature(step.call), blocks, *_decision(step, run, say))
+    return Description(kind, summary, blocks, *_decision(step, run, say))
 
 
 def _decision(step: ApprovalStep, run: RunState, say: Wording) -> tuple[str, Tone]:
+    if step.edited is not None:
+        return say(f"edited and approved by {step.by}", f"editada y aprobada por {step.by}"), "good"
     if step.approved:
         return say(f"approved by {step.by}", f"aprobada por {step.by}"), "good"
     if step.by is not None:
         return say(f"denied by {step.by}", f"denegada por {step.by}"), "bad"
-    if any((each.run_id, each.step_id) == (step.run_id, step.step_id) for each in run.pending):
+    if _is_pending(step, run):
         return say("waiting for a decision", "espera una decisión"), "open"
     return say("expired or cancelled", "caducada o cancelada"), "bad"
+
+
+def _is_pending(step: ApprovalStep | ToolStep, run: RunState) -> bool:
+    where = (step.run_id, step.step_id)
+    return step.phase is Phase.WAITING and any((p.run_id, p.step_id) == where for p in run.pending)
 
 
 def _signature(call: ToolCall) -> str:

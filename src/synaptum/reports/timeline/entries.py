@@ -6,13 +6,31 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal
 
-from synaptum.journal.run_state import RunState, TaskState
+from synaptum.journal.run_state import RunState, Steering, TaskState
 from synaptum.reports.timeline.changes import Change
-from synaptum.values.messages import Image
+from synaptum.values.messages import Image, Message
 from synaptum.values.steps import AnyStep
 
 Tone = Literal["plain", "good", "open", "bad"]
 """`open` needs a person or has no outcome; `bad` failed or was refused."""
+
+
+@dataclass(frozen=True)
+class Imported:
+    """The messages that a run was started from."""
+
+    messages: tuple[Message, ...]
+
+
+@dataclass(frozen=True)
+class Queued:
+    """A message that is not yet a task."""
+
+    message: Message
+    message_id: str | None
+
+
+Source = TaskState | AnyStep | Steering | Imported | Queued
 
 
 @dataclass(frozen=True)
@@ -33,24 +51,25 @@ class Block:
 
 @dataclass(frozen=True, kw_only=True)
 class Entry:
-    """A task or a step: one line, and the blocks that it opens to.
+    """A step or a message: one line, and the blocks that it opens to.
 
     Attributes:
         key: Unique in its timeline, and the same as the run grows.
         run: The run that it belongs to, which may be a sub-agent's.
         path: The delegate steps that it is inside, outermost first.
-        step_id: Empty for a task.
+        step_id: Empty for a message.
         kind: What it is, in a word.
         summary: Its start, on one line.
         note: Its outcome, where that is more than "done".
         change: For a model step, how its request differs from the one before.
+        is_rewound: Whether it is part of a task that was taken back.
     """
 
     key: str
     run: RunState
     path: tuple[str, ...]
     step_id: str
-    source: TaskState | AnyStep
+    source: Source
     at: datetime | None
     kind: str
     summary: str
@@ -58,6 +77,7 @@ class Entry:
     tone: Tone
     blocks: tuple[Block, ...]
     change: Change | None
+    is_rewound: bool
 
     @property
     def address(self) -> str:

@@ -4,9 +4,13 @@ from __future__ import annotations
 
 import re
 import unicodedata
+from collections.abc import Mapping
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 
+from synaptum.engine.admission import BY_A_LATER_MESSAGE
+from synaptum.engine.finish import BY_A_REFUSAL
+from synaptum.journal.run_state import RunState
 from synaptum.values.errors import ConfigurationError
 from synaptum.values.language import is_spanish
 from synaptum.values.steps import Status
@@ -23,6 +27,7 @@ _STATUSES = {
     Status.CANCELLED: "cancelado",
     Status.FINISHED: "terminado",
 }
+_NOT_PEOPLE = {BY_A_LATER_MESSAGE: "un mensaje posterior", BY_A_REFUSAL: "el rechazo del proveedor"}
 
 
 @dataclass(frozen=True)
@@ -54,6 +59,34 @@ class Wording:
     def characters(self, count: int) -> str:
         """A length, with its unit."""
         return self.count(count, ("character", "characters"), ("carácter", "caracteres"))
+
+    def signer(self, by: str) -> str:
+        """Whoever made a decision, which may be the runtime itself."""
+        return self(by, _NOT_PEOPLE.get(by, by))
+
+    def duration(self, length: timedelta) -> str:
+        """A length of time in its two largest units, such as `1 day 12 h`."""
+        if length < timedelta(minutes=1):
+            return f"{length.total_seconds():.3g} s".replace(".", self(".", ","))
+        minutes, seconds = divmod(round(length.total_seconds()), 60)
+        days, hours, minutes = minutes // 1440, minutes // 60 % 24, minutes % 60
+        parts = [
+            days and self.count(days, ("day", "days"), ("día", "días")),
+            hours and f"{hours} h",
+            minutes and f"{minutes} min",
+            seconds and f"{seconds} s",
+        ]
+        return " ".join([part for part in parts if part][:2])
+
+    def tags(self, tags: Mapping[str, str]) -> str:
+        """A run's tags, with a word to introduce them."""
+        pairs = ", ".join(f"{name}={value}" for name, value in sorted(tags.items()))
+        return f"{self('tags', 'etiquetas')}: {pairs}"
+
+    def author(self, run: RunState) -> str:
+        """The agent or the workflow that a run belongs to."""
+        kind = self("workflow", "flujo") if run.is_workflow else self("agent", "agente")
+        return f"{kind} {run.agent}"
 
     def status(self, status: Status) -> str:
         """The name of a run's status."""

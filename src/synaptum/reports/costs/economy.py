@@ -1,0 +1,198 @@
+"""Working out what a stored run cost."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+from itertools import groupby, pairwise
+
+from synaptum.context.prefix import prefix_changes
+from synaptum.context.size import CHARS_PER_TOKEN, message_chars, part_chars, prefix_chars
+from synaptum.journal.run_state import RunState
+from synaptum.journal.state import Attempt, Turn
+from synaptum.reports.costs import wording
+from synaptum.reports.costs.figures import CacheBreak, Cause, Figures, TurnCost
+from synaptum.tools.built_in import CALL_TOOL
+from synaptum.values.language import say
+from synaptum.values.messages import Role
+from synaptum.values.prices import Prices, cost_of
+from synaptum.values.requests import Request
+from synaptum.values.usage import Usage
+
+_CAUSES: dict[str, Cause] = {"system": "instructions", "tools": "tools", "model": "model"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Economy(Figures):
+    """The figures of a run. What was not measured, or has no known price, is `None`.
+
+    Attributes:
+        turns: How many replies the model gave on the task.
+        usage: The sum for the run and its sub-agents.
+        cost: That usage in money.
+        cache_ratio: The share of the input that was served from a cache, from 0 to 1.
+        growth: How many more input tokens each turn had than the one before, on average. What a
+            rewind takes back is not counted as shrinking.
+        rows: One for each reply, summaries included.
+        context: The characters of the last request: by tool for results, and otherwise under
+            `(instructions)`, `(tool definitions)`, `(user)` and `(model)`.
+        failed_attempts: The step id and the error of each call that gave no reply. What a provider
+            charged for them is unknown.
+        children: The figures of each sub-agent's run.
+    """
+
+    def report(self) -> str:
+        """The main figures in a few lines, in the language of SYNAPTUM_LANG."""
+        return wording.short(self)
+
+    def details(self) -> str:
+        """The report, followed by every turn, the context's make-up and each cache break."""
+        return wording.long(self)
+
+
+def economy(state: RunState, *, prices: Prices = None) -> Economy:
+    """Work out what a stored run cost: `economy(await store.load(run_id)).report()`.
+
+    Args:
+        prices: A `Price`, or one for each model's name. By default, those that the `prices` extra
+            knows, in US dollars.
+    """
+    steps = [step for step in state._state.steps if isinstance(step, Turn)]
+    rows = tuple(_row(turn, prices) for turn in steps if turn.response)
+    turns = [turn for turn in steps if turn.response and not turn.summary]
+    children = tuple(economy(child, prices=prices) for child in state.children.values())
+    usage, costs = state.usage, [each.cost for each in rows] + [each.cost for each in children]
+    is_measured = usage.input and usage.cache_read is not None
+    return Economy(
+        run_id=state.run_id,
+        agent=state.agent,
+        turns=len(turns),
+        usage=usage,
+        cost=None if None in costs else sum(filter(None, costs), Decimal()),
+        cache_ratio=(usage.cache_read or 0) / (usage.input or 1) if is_measured else None,
+        growth=_growth(turns),
+        rows=rows,
+        context=_context(turns[-1]) if turns else {},
+        cache_breaks=tuple(_breaks(turns, prices)),
+        failed_attempts=tuple(_failures(steps)),
+        children=children,
+    )
+
+
+def _usage(turn: Turn) -> Usage:
+    return turn.response.usage if turn.response else Usage()
+
+
+def model_of(turn: Turn) -> str | None:
+    return turn.attempts[-1].prefix.model or (turn.response.model if turn.response else None)
+
+
+def _row(turn: Turn, prices: Prices) -> TurnCost:
+    sent, usage = turn.attempts[-1], _usage(turn)
+    chars, cost = prefix_chars(sent.prefix) + sent.chars, cost_of(usage, model_of(turn), prices)
+    return TurnCost(turn.id, chars, usage, cost, turn.summary is not None)
+
+
+def _continues(last: Turn, turn: Turn) -> bool:
+    """Whether nothing was taken back between two turns. A rewind makes a new `History`."""
+    return last.attempts[-1].history is turn.attempts[-1].history
+
+
+def _growth(turns: Sequence[Turn]) -> float | None:
+    """From the first to the last measured turn of each stretch between rewinds."""
+    tokens = steps = 0
+    for _, stretch in groupby(turns, lambda turn: turn.attempts[-1].history):
+        inputs = enumerate(_usage(turn).input for turn in stretch)
+        if measured := [(n, count) for n, count in inputs if count is not None]:
+            steps += measured[-1][0] - measured[0][0]
+            tokens += measured[-1][1] - measured[0][1]
+    return tokens / steps if steps else None
+
+
+def _context(turn: Turn) -> dict[str, int]:
+    sent = turn.attempts[-1]
+    sizes = Counter({"(instructions)": len(sent.prefix.system or "")})
+    sizes["(tool definitions)"] = prefix_chars(Request(tools=sent.prefix.tools))
+    messages = sent.request().messages
+    for index, message in reversed(list(enumerate(messages))):
+        for call, result in zip(messages[index - 1].calls, message.results, strict=False):
+            meant = call.arguments.get("name") if call.name == CALL_TOOL else None
+            sizes[str(meant or call.name)] += part_chars(result)
+        if message.role is not Role.TOOL:
+            sizes["(user)" if message.role is Role.USER else "(model)"] += message_chars(message)
+    return {name: size for name, size in sizes.most_common() if size}
+
+
+def _breaks(turns: Sequence[Turn], prices: Prices) -> Iterator[CacheBreak]:
+    has_cache = False
+    for last, turn in pairwise(turns):
+        before, now = last.attempts[-1], turn.attempts[-1]
+        has_cache = has_cache or bool(_usage(last).cache_read)
+        if found := _known_break(before, now):
+            cause, change, kept = found
+            lost = _paid_again(last, turn, kept)
+        elif has_cache and _continues(last, turn) and (lost := _missed(_usage(last), _usage(turn))):
+            cause = "history"
+            change = say(
+                "the history was edited on its way, or the provider's cache expired",
+                "el historial se modificó por el camino o caducó la caché del proveedor",
+            )
+        else:
+            continue
+        missed, hit = (
+            cost_of(usage, model_of(turn), prices)
+            for usage in (Usage(lost, 0, 0, lost), Usage(lost, 0, lost, 0))
+        )
+        extra = None if missed is None or hit is None else missed - hit
+        yield CacheBreak(turn.id, cause, change, lost, extra)
+
+
+def _known_break(before: Attempt, now: Attempt) -> tuple[Cause, str, int] | None:
+    """The cause, the change in words, and the characters that a cache could still serve."""
+    if changes := prefix_changes(before.prefix, now.prefix):
+        parts = [change.part for change in changes]
+        first = next((part for part in ("model", "tools", "system") if part in parts), "")
+        kept = prefix_chars(Request(tools=now.prefix.tools)) if first in ("system", "") else 0
+        words = "; ".join(say(change.english, change.spanish) for change in changes)
+        return _CAUSES.get(first, "settings"), words, kept
+    if now.is_edited:
+        words = say("compaction shortened the history", "la compactación acortó el historial")
+        return "compaction", words, prefix_chars(now.prefix) + now.intact
+    return None
+
+
+def _paid_again(last: Turn, turn: Turn, kept: int) -> int:
+    """Measured counts come first: servers differ in how they order a request."""
+    now, usage = turn.attempts[-1], _usage(turn)
+    total = prefix_chars(now.prefix) + now.chars
+    per_char = (usage.input or total / CHARS_PER_TOKEN) / max(total, 1)
+    is_whole = _continues(last, turn) and not now.is_edited
+    resent = (_usage(last).input if is_whole else None) or (total - _new_chars(now)) * per_char
+    cached = kept * per_char if usage.cache_read is None else usage.cache_read
+    return max(round(resent - cached), 0)
+
+
+def _new_chars(attempt: Attempt) -> int:
+    """The last reply and what came after it, which no cache could have had."""
+    size = 0
+    for message in reversed(attempt.request().messages):
+        size += message_chars(message)
+        if message.role is Role.ASSISTANT:
+            break
+    return size
+
+
+def _missed(before: Usage, now: Usage) -> int:
+    """Caches work in blocks and never serve quite all, so only a fall in what they serve counts."""
+    if before.input is None or before.cache_read is None or now.cache_read is None:
+        return 0
+    has_fallen = now.cache_read < 0.8 * before.cache_read or not now.cache_read
+    return max(before.input - now.cache_read, 0) if has_fallen else 0
+
+
+def _failures(turns: Sequence[Turn]) -> Iterator[tuple[str, str]]:
+    for turn in turns:
+        for attempt in turn.attempts[:-1] if turn.response else turn.attempts:
+            yield turn.id, attempt.error or say("no outcome", "sin resultado")
