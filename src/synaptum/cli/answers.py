@@ -47,6 +47,12 @@ def read_answer(text: str, schema: dict[str, Any]) -> object:
     return next((each for each in readings if not misfit(each, schema)), likeliest)
 
 
+def read_arguments(text: str) -> dict[str, Any]:
+    if isinstance(value := read_json(text), dict):
+        return value
+    raise CommandError("""--arguments takes a JSON object, such as '{"euros": 5}'.""")
+
+
 def read_json(text: str) -> object:
     try:
         return msgspec.json.decode(text)

@@ -25,7 +25,10 @@ _COMMANDS: dict[str, Callable[..., Any]] = {
     "pending": reading.pending,
     "approve": deciding.approve,
     "deny": deciding.deny,
+    "answer": deciding.answer,
     "settle": deciding.settle,
+    "steer": deciding.steer,
+    "rewind": deciding.rewind,
     "cancel": deciding.cancel,
     "fork": moving.fork,
     "export": moving.export,
@@ -36,6 +39,8 @@ _COMMANDS: dict[str, Callable[..., Any]] = {
     "submit": scaling.submit,
     "new": new,
 }
+# An answer may be a negative number, which looks like an option.
+_SETTINGS = {"answer": {"ignore_unknown_options": True}}
 
 
 def main() -> None:
@@ -55,7 +60,7 @@ def make_app() -> typer.Typer:
     )
     app.callback()(_options)
     for name, function in _COMMANDS.items():
-        app.command(name)(_command(function))
+        app.command(name, context_settings=_SETTINGS.get(name))(_command(function))
     return app
 
 

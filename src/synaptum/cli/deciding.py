@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import getpass
-from typing import Annotated
+import json
+import re
+from typing import Annotated, Any
 
 import typer
 
-from synaptum import ApprovalStep, Happened, NotHappened, RunState, Status, control
+from synaptum import ApprovalStep, Happened, NotHappened, RunState, Status, ToolStep, control
+from synaptum.cli.answers import read_answer, read_arguments, read_json
 from synaptum.cli.errors import CommandError
 from synaptum.cli.layout import arguments
 from synaptum.cli.store import RunArgument, StoreOption, opened
@@ -25,7 +28,7 @@ _NEXT = {
     Status.RUNNING: "The run's process will act on it before its next step.",
     Status.RESUMABLE: "Run the agent again with the run id {root} to go on.",
     Status.FAILED: "Run the agent again with the run id {root} to go on.",
-    Status.WAITING: "The run still waits for an approval: see `synaptum pending`.",
+    Status.WAITING: "The run still waits for an approval or an answer: see `synaptum pending`.",
     Status.UNCERTAIN: "The run still has an unknown effect: see `synaptum pending`.",
     Status.CANCELLED: "The run is cancelled.",
     Status.FINISHED: "The run has finished.",
@@ -38,10 +41,17 @@ async def approve(
     by: ByOption = None,
     reason: ReasonOption = None,
     setting: StoreOption = None,
+    edit: Annotated[
+        str | None,
+        typer.Option("--arguments", metavar="JSON", help="Run it with these instead. Give all."),
+    ] = None,
 ) -> None:
     """Let a waiting call run, once."""
+    edited = None if edit is None else read_arguments(edit)
     async with opened(setting, run_id) as store:
-        await control.approve(store, run_id, step_id, by=_signer(by), reason=reason)
+        await control.approve(
+            store, run_id, step_id, by=_signer(by), reason=reason, arguments=edited
+        )
         await _confirm_decision(store, run_id, step_id)
 
 
@@ -56,6 +66,69 @@ async def deny(
     async with opened(setting, run_id) as store:
         await control.deny(store, run_id, step_id, by=_signer(by), reason=reason)
         await _confirm_decision(store, run_id, step_id)
+
+
+async def answer(
+    run_id: RunArgument,
+    step_id: StepArgument,
+    value: Annotated[
+        str, typer.Argument(metavar="VALUE", help="Text, a number, yes, no, or a value in JSON.")
+    ],
+    is_json: Annotated[
+        bool, typer.Option("--as-json", help="Read VALUE as JSON, even if text would fit.")
+    ] = False,
+    by: ByOption = None,
+    setting: StoreOption = None,
+) -> None:
+    """Answer a tool's wait. VALUE becomes its result."""
+    if re.fullmatch(r"--[\w-]+(=.*)?", value):  # The first answer stands, so a typo must not be it.
+        raise CommandError(
+            f"{value} is not an option of this command. If it is the answer, give it as a JSON "
+            "string, with --as-json."
+        )
+    async with opened(setting, run_id) as store:
+        schema = _schema_of_wait(await store.load(run_id), step_id)
+        given = read_json(value) if is_json else read_answer(value, schema)
+        await control.answer(store, run_id, step_id, given, by=_signer(by))
+        more = await _what_next(store, run_id)
+    out = Terminal()
+    out.line(f"Answered {step_id}:")
+    out.quote(json.dumps(given, ensure_ascii=False, indent=2))
+    out.line(more)
+
+
+async def steer(
+    run_id: RunArgument,
+    text: Annotated[str, typer.Argument(metavar="TEXT", help="The message.")],
+    by: ByOption = None,
+    setting: StoreOption = None,
+) -> None:
+    """Add a message to a task in progress."""
+    async with opened(setting, run_id) as store:
+        await control.steer(store, run_id, text, by=_signer(by))
+        more = await _what_next(store, run_id)
+    Terminal().line(f"The model will read it before its next turn. {more}")
+
+
+async def rewind(
+    run_id: RunArgument,
+    message_id: Annotated[
+        str, typer.Argument(metavar="MESSAGE_ID", help="The id that the message was sent with.")
+    ],
+    by: ByOption = None,
+    setting: StoreOption = None,
+) -> None:
+    """Take back a message and all that came after it."""
+    async with opened(setting, run_id) as store:
+        before = await store.load(run_id)
+        await control.rewind(store, run_id, message_id=message_id, by=_signer(by))
+        pairs = zip(before.tasks, (await store.load(run_id)).tasks, strict=False)
+    taken = [now for then, now in pairs if now.rewound_by and not then.rewound_by]
+    out = Terminal()
+    out.line("Taken back:" if taken else "It had been taken back already.")
+    for task in taken:
+        out.quote(task.message.text)
+    out.line("What its tools did is not undone. Send a follow-up to go on.")
 
 
 async def settle(
@@ -95,13 +168,16 @@ async def cancel(
     by: ByOption = None,
     reason: ReasonOption = None,
     setting: StoreOption = None,
+    now: Annotated[
+        bool, typer.Option("--now", help="Also stop the model in the middle of its reply.")
+    ] = False,
 ) -> None:
     """End a run's current task.
 
-    A call in flight finishes, and no other starts.
+    A call in flight finishes, and no other starts. Even --now never stops a tool that writes.
     """
     async with opened(setting, run_id) as store:
-        await control.cancel(store, run_id, by=_signer(by), reason=reason)
+        await control.cancel(store, run_id, by=_signer(by), reason=reason, now=now)
         is_over = (await store.load(root_id(run_id))).status is Status.CANCELLED
         more = "" if is_over else await _what_next(store, run_id)
     Terminal().line(f"Cancelled {run_id}. {more}")
@@ -113,7 +189,7 @@ async def _confirm_decision(store: Checkpointer, run_id: str, step_id: str) -> N
     for step in (await store.load(run_id)).steps:
         if isinstance(step, ApprovalStep) and step.step_id == step_id:
             out.line(f"{'Approved' if step.approved else 'Denied'} by {step.by}: {step.call.name}")
-            arguments(out, step.call.arguments)
+            arguments(out, step.call.arguments if step.edited is None else step.edited)
     out.line(await _what_next(store, run_id))
 
 
@@ -123,6 +199,17 @@ async def _what_next(store: Checkpointer, run_id: str) -> str:
     if root.status is Status.RUNNING and (await store.load(run_id)).status is not Status.RUNNING:
         return f"Other sub-agents are still at work. When {root.run_id} stops, run it again."
     return _NEXT[root.status].format(root=root.run_id)
+
+
+def _schema_of_wait(run: RunState, step_id: str) -> dict[str, Any]:
+    """What an answer has to fit. Where that is not known, any text does."""
+    for each in run.pending:
+        if (each.kind, each.run_id, each.step_id) == ("wait", run.run_id, step_id):
+            return each.schema or {}
+    for step in run.steps:
+        if isinstance(step, ToolStep) and step.step_id == step_id and step.answered_by:
+            return {"const": step.answer}  # So that a repeated command gives the same value.
+    return {}
 
 
 def _require_attempt(run: RunState, step_id: str, attempt: int) -> None:

@@ -55,7 +55,7 @@ async def show(
 
 
 async def pending(as_json: JsonOption = False, setting: StoreOption = None) -> None:
-    """List the approvals and unknown effects that wait for a person."""
+    """List the approvals, waits and unknown effects, and the commands that answer them."""
     async with opened(setting) as store:
         found = await control.pending(store)
     if as_json:

@@ -95,7 +95,7 @@ def prepared() -> Iterator[None]:
 
 class _Warnings(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        tell(f"Warning: {record.getMessage()}")
+        tell(f"Warning: {self.format(record)}")  # With its traceback, if it has one.
 
 
 def _flat(text: str) -> str:
