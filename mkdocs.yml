@@ -16,6 +16,7 @@ nav:
       - guides/durability.md
       - guides/context.md
       - guides/several-agents.md
+      - guides/sync.md
       - guides/integrations.md
       - guides/testing.md
       - guides/command-line.md

@@ -4,6 +4,8 @@ PUBLIC = (
     "synaptum",
     "synaptum.control",
     "synaptum.policies",
+    "synaptum.messages",
+    "synaptum.sync",
     "synaptum.providers",
     "synaptum.testing",
     "synaptum.context",
