@@ -223,7 +223,7 @@ async def test_rewinding_cancels_a_waiting_task_and_refuses_a_running_or_uncerta
     session = Session("r", FakeGateway(meddle, meddle), store)
     with pytest.raises(Suspended):
         await send(agent, session, "pay")
-    with pytest.raises(DecisionError, match="no message 'py'. Its latest are 'pay'"):
+    with pytest.raises(DecisionError, match=r"no message 'py'. Its latest are 'pay'"):
         await control.rewind(store, "r", message_id="py", by="customer")
     await control.rewind(store, "r", message_id="pay", by="customer")
     assert await control.pending(store) == [] and (await store.load("r")).messages == ()

@@ -121,7 +121,7 @@ async def test_a_typed_task_a_sub_agent_and_a_nested_workflow(store):
         *("000001-delegate attempted", "000001-delegate completed", "000002-final completed"),
     ]
     assert (await refund.run(ORDER, session=session)).replayed and bank.ledger == [40]
-    with pytest.raises(ConfigurationError, match="The task of refund.*does not fit"):
+    with pytest.raises(ConfigurationError, match=r"The task of refund.*does not fit"):
         refund.run({"id": "A-17"})
 
 

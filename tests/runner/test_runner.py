@@ -183,7 +183,7 @@ async def test_it_leaves_alone_forks_failed_runs_and_other_agents_runs(store):
     async with Runner(store, mine, sessions(model)) as runner:
         await Runner(store).submit("mine", "go", run_id="last")
         await runner.follow("last")
-        with pytest.raises(ConfigurationError, match="no agent named 'other'. It has mine"):
+        with pytest.raises(ConfigurationError, match=r"no agent named 'other'. It has mine"):
             await runner.submit("other", "go")
     assert bank.ledger == [1, 1]
     assert {context.run_id for context in model.contexts[1:]} == {"done", "last"}
