@@ -23,20 +23,15 @@ class Run(Coroutine[Any, Any, FinalStep[OutputT]], Generic[OutputT, EventT]):
 
     def __init__(self, events: AsyncGenerator[Any], _consumer: Consumer | None = None) -> None:
         self._events, self._consumer = events, _consumer or Consumer()
-        self._final: FinalStep[OutputT] | None = None
 
     def __aiter__(self) -> AsyncIterator[EventT]:
-        return _Loop(self)
+        loop = _Loop(self._events)
+        self._consumer.reads_through(loop)
+        return loop
 
-    def __anext__(self) -> Coroutine[Any, Any, EventT]:
-        return self._next(self)
-
-    async def _next(self, iterator: object) -> EventT:
-        self._consumer.reads_through(iterator)
-        del iterator  # A traceback that kept this frame must not keep the loop alive.
+    async def __anext__(self) -> EventT:
+        self._consumer.reads_through(self)
         event: EventT = await self._events.__anext__()
-        if isinstance(event, FinalStep):
-            self._final = event
         return event
 
     def __await__(self) -> Generator[Any, None, FinalStep[OutputT]]:
@@ -70,23 +65,24 @@ class Run(Coroutine[Any, Any, FinalStep[OutputT]], Generic[OutputT, EventT]):
         self._consumer.reads_through(self)
         async for event in self._events:
             if isinstance(event, FinalStep):
-                self._final = event
-        if self._final is None:
+                self._consumer.final = event
+        final: FinalStep[OutputT] | None = self._consumer.final
+        if final is None:
             raise ConfigurationError(
                 "This run was closed, or raised an error, before its answer. "
                 "Call agent.run() again with the same session to resume it."
             )
-        return self._final
+        return final
 
 
 class _Loop(Generic[EventT]):
     """Only an `async for` holds it, so it is gone as soon as that loop is left."""
 
-    def __init__(self, run: Run[Any, EventT]) -> None:
-        self._run = run
+    def __init__(self, events: AsyncGenerator[EventT]) -> None:
+        self._events = events
 
     def __aiter__(self) -> Self:
         return self
 
     def __anext__(self) -> Coroutine[Any, Any, EventT]:
-        return self._run._next(self)
+        return self._events.__anext__()

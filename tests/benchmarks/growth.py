@@ -1,4 +1,5 @@
-"""Whether cost stays flat as work grows. Each function gives a small case, a large one and their ratio."""
+"""Whether cost stays flat as work grows. Each function gives a small case, a large one and their
+ratio."""
 
 import asyncio
 import gc
@@ -86,7 +87,9 @@ async def one_turn(agent, reply, size, **scripts):
 
 async def tool_calls(file):
     agent = Agent("a", tools=[write])
-    return await compared(lambda n: one_turn(agent, lambda i: calls("write", number=i), n), 300, 3000)
+    return await compared(
+        lambda n: one_turn(agent, lambda i: calls("write", number=i), n), 300, 3000
+    )
 
 
 async def waits(file):
@@ -115,7 +118,9 @@ async def workflow_steps(file):
         try:
             await counts.run(steps, session=session)
         except Suspended as waiting:
-            await control.answer(session.checkpointer, "r", waiting.pending[0].step_id, 0, by="bench")
+            await control.answer(
+                session.checkpointer, "r", waiting.pending[0].step_id, 0, by="bench"
+            )
         check((await counts.run(session=session)).output, steps, "The answer")
 
     return await compared(case, 300, 3000)
@@ -126,7 +131,11 @@ async def compacted(file, turns=10_000):
     agent = Agent("a", tools=[read], compaction=Compaction(), limits=Limits(max_steps=NO_LIMIT))
     model = FakeGateway(*(calls("read", number=number) for number in range(turns)), "Done.")
     async with SqliteCheckpointer(file) as store:
-        check((await agent.run("Go.", session=Session("r", model, store))).output, "Done.", "The answer")
+        check(
+            (await agent.run("Go.", session=Session("r", model, store))).output,
+            "Done.",
+            "The answer",
+        )
     return {"peak_mb": resident_kb(peak=True) / 1e3}
 
 

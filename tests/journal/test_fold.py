@@ -103,10 +103,12 @@ TRANSITIONS = [
     ([asks("t"), done(1), summarises("no", finish=Finish.REFUSAL)], "len(seen(s)), t.faults", (3, 1)),
     ([asks("t"), done(1), fails(overflow=True, step=2, summary=SUMMARY)], "s.outcomes, s.overflows, s.all_overflows", (1, 1, 0)),
     ([fails(), r.ModelStarted(1, summary=SUMMARY)], "s.steps[0].done, len(t.steps)", (5, 2)),
+    ([asks("t"), done(1), summarises(""), r.ModelStarted(3, summary=SUMMARY), reply("", step=3)[1]], "t.faults", 2),
+    ([asks("t"), done(1), reply("x", step=2), r.Corrected("a")], "[each.id for each in t.steps], s.history.messages[-1].role", (["000000-model", "000001-tool", "000002-model"], Role.USER)),
     # Results enter the history together, in the calls' order.
     ([asks("t", "t"), done(2, "b")], "len(seen(s)), s.unfinished, list(s.to_run), s.call(2).done", (2, 1, [1], 6)),
     ([asks("t", "t"), done(2, "b"), done(1, "a")], "seen(s)[2], s.calls, s.unfinished, s.to_resolve", ("a|b", [], 0, {})),
-    ([asks("t"), r.ToolFinished(1, text("abcdef"), True, Cut(1, "…", 1), note="[n]")], "seen(s)[2], c.result.text, c.seen.is_error, c.result.call_id", ("[n]a…f", "abcdef", True, "c0")),
+    ([asks("t"), r.ToolFinished(1, text("abcdef"), True, Cut(1, "…", 1), note="[n]")], "seen(s)[2], c.result.text, c.seen.is_error, c.result.is_error, c.seen.call_id", ("[n]a…f", "abcdef", True, True, "c0")),
     ([asks("child"), r.ToolFinished(1, text("x"), usage=Usage(5, 1), at=9.0)], "t.usage.input, c.usage.input, c.at, c.id", (15, 5, 9.0, "000001-delegate")),
     ([asks("t"), done(1, "x" * 300), reply("x", step=2), r.Compacted(Mask(1, "{step}"))], "seen(s)[2], t.turn.attempts[0].request().messages[2].results[0].text", ("000001-tool", "x" * 300)),
     # Approvals: the first decision about this very call stands.
@@ -156,6 +158,8 @@ TRANSITIONS = [
     ([ANSWERED, SECOND, STEER, r.Rewound(1, "x")], "seen(s), list(s.by_message_id), s.steering, s.rewinds, s.last_measured", (["go", "done"], ["m1"], [], 1, None)),
     ([ANSWERED, SECOND, r.Rewound(0, "x", "[paid]")], "seen(s), s.conversation, t.rewound.by, s.history.messages[0].role", (["[paid]"], [], "x", Role.USER)),
     ([ANSWERED, SECOND, r.Rewound(1, "x"), r.Rewound(0, "y")], "s.rewinds, len(t.turn.attempts[0].request().messages)", (2, 3)),
+    ([ANSWERED, SECOND], "s.by_message_id['m2'].number, s.history.messages[2].role", (1, Role.USER)),
+    ([ANSWERED, r.TaskStarted(text("x")), fails(overflow=True, step=1), r.TaskCancelled(), r.Rewound(1, "x")], "s.overflows, list(s.by_message_id)", (0, ["m1"])),
     # Deaths are counted until the run, or a sub-agent of it, gets further.
     ([r.TakenOver(), r.ModelStarted(0), r.TakenOver()], "s.takeovers", 2),
     ([r.TakenOver(), r.TakenOver(), r.TakenOver(4), r.TakenOver(4)], "s.takeovers", 2),
@@ -180,6 +184,7 @@ def test_a_workflow_keeps_the_order_of_its_calls_and_results_and_has_no_history(
     assert [call.number for call in state.task.chosen] == [0, 1, 1, 2, 0, 2]
     assert [call.kind for call in state.steps] == ["tool", "child", "tool"]
     assert seen(state) == ["go"]
+    assert state_of(*records[:4], start=FLOW).unfinished == 2
 
 
 def test_the_first_records_and_what_format_1_left_unsaid():

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Mapping
 from typing import Any, TypeVar, cast
 
 import msgspec
 
+from synaptum.engine.cache import borrowed
 from synaptum.engine.results import settled
 from synaptum.journal import views
 from synaptum.journal.codec import decode, encode
@@ -79,12 +81,14 @@ async def answer(store: Checkpointer, run_id: str, step_id: str, value: object, 
             or the step is not waiting.
     """
     require_signature(by, None)
-    run, where = await store.load(run_id), f"step {step_id} of run {run_id!r}"
-    call, plain = _call(run, step_id), written(value, "The answer")
+    call, is_cancelled, _ = await _standing(store, run_id, step_id)
+    plain, where = written(value, "The answer"), f"step {step_id} of run {run_id!r}"
     first = call.answer
-    if first is None and call.result is None and not run._state.task.cancel:
+    if first is None and call.result is None and not is_cancelled:
         if not (call.wait or call.in_flight) or call.is_delegation:
-            raise DecisionError(f"No answer is awaited in {where}. {_what_waits(run)}")
+            raise DecisionError(
+                f"No answer is awaited in {where}. {_what_waits(await store.load(run_id))}"
+            )
         if call.wait and (fault := misfit(plain, call.wait.schema)):
             raise DecisionError(f"That is no answer to {where}, which still waits: {fault}.")
         checked, now = call.wait is not None, store.clock.time()
@@ -210,21 +214,23 @@ async def _decide(
     arguments: Mapping[str, Any] | None = None,
 ) -> None:
     require_signature(by, reason)
-    run = await store.load(run_id)
-    call, where = _call(run, step_id), f"step {step_id} of run {run_id!r}"
+    call, is_cancelled, schema = await _standing(store, run_id, step_id)
+    where = f"step {step_id} of run {run_id!r}"
     request, first = call.request, call.decision
     if request is None:
-        raise DecisionError(f"No approval was asked for {where}. {_what_waits(run)}")
+        raise DecisionError(
+            f"No approval was asked for {where}. {_what_waits(await store.load(run_id))}"
+        )
     edited = None if arguments is None else written(dict(arguments), "arguments")
     asked = (call.proposed or call.call).arguments
     if edited in (asked, asked | request.defaults):
         edited = None
-    if first is None and call.awaits_approval and not run._state.task.cancel:
+    if first is None and call.awaits_approval and not is_cancelled:
         mine = ApprovalDecided(
             call.number, request.digest, approved, by, reason, at=store.clock.time()
         )
         if edited is not None:
-            if fault := misfit(edited, closed(views.editable(run._state, call) or {})):
+            if fault := misfit(edited, closed(schema or {})):
                 raise DecisionError(
                     f"Those arguments do not fit {call.call.name}, so {where} still waits: {fault}."
                 )
@@ -258,6 +264,22 @@ async def _post(
 ) -> DecisionT | None:
     first = await store.post(run_id, inbox_key(decision), encode(decision), deadline)
     return None if first is None else cast(DecisionT, decode(first))
+
+
+async def _standing(
+    store: Checkpointer, run_id: str, step_id: str
+) -> tuple[Call, bool, dict[str, Any] | None]:
+    """A call, whether its task is cancelled, and the schema of its arguments.
+
+    Earlier decisions need not be read from the inbox, since posting one more returns the first.
+    """
+    async with borrowed(store, run_id) as (state, stored):
+        call = state.find_call(step_id)
+        if call and not any(body.startswith(b'{"kind":"cancel') for body in stored.inbox):
+            return copy.copy(call), state.task.cancel is not None, views.editable(state, call)
+    run = await store.load(run_id)
+    call = _call(run, step_id)
+    return call, run._state.task.cancel is not None, views.editable(run._state, call)
 
 
 def _call(run: RunState, step_id: str) -> Call:

@@ -76,6 +76,7 @@ class ActiveRun:
     """One stretch of work on a run, from a claim to its release.
 
     Attributes:
+        is_quiet: Whether nobody sees its steps, so that an outcome may share the next commit.
         rules: The ancestors' and then the agent's own, each with the id of the run that has it.
         budgets: Likewise.
         prefix: The prefix that this agent has been found to share with the journal.
@@ -87,7 +88,7 @@ class ActiveRun:
     ) -> None:
         self.agent, self.owner, self.tree, self.parent = agent, owner, tree, parent
         self.state, self.clock, self.gateway = owner.state, tree.store.clock, tree.gateway
-        self.local = Local()
+        self.local, self.is_quiet = Local(), False
         self.in_flight = InFlight(self.local.running)
         self.interrupts = Interrupts(owner, self.in_flight.note_mail)
         self.program: Program | None = None
@@ -104,11 +105,6 @@ class ActiveRun:
         # A decision may be the very thing that a parked call was waiting for.
         owner.on_inbox = self.local.parked.clear
         tree.active.add(self)
-
-    @property
-    def is_quiet(self) -> bool:
-        """Whether nobody sees its steps, so that an outcome may share the next step's commit."""
-        return not (self.tree.consumer.wants_steps or self.owner.observers)
 
     def lineage(self) -> Iterator[ActiveRun]:
         """This run, then its parent, up to the root."""

@@ -33,10 +33,9 @@ class Folded:
     memo: dict[str, Any] = field(default_factory=dict)
 
     def note(self, entries: Sequence[Entry]) -> None:
-        for entry in entries:
-            self.size += len(entry.body)
-        if entries:
-            self.checksum = entries[-1].checksum
+        for _, body, checksum in entries:
+            self.size += len(body)
+            self.checksum = checksum
 
 
 class StateCache:

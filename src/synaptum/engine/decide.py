@@ -152,6 +152,11 @@ def _winding_up(state: State, local: Local) -> Decision:
 
 def _next_calls(state: State, local: Local, overlapping: Container[str]) -> Decision | None:
     """Every call of a turn goes through the gate before any runs. Then they run in order."""
+    if len(state.to_run) == 1 and not local.parked:  # By far the commonest case.
+        ((number, call),) = state.to_run.items()
+        if number in local.allowed:
+            return Action.DELEGATE if call.kind == "child" else Action.RUN_TOOLS, [call]
+        return None if call.awaits_approval else (Action.GATE, [call])
     unseen = takewhile(lambda call: call.number >= local.gated, reversed(state.to_run.values()))
     if ungated := [call for call in unseen if not call.awaits_approval]:
         return Action.GATE, ungated[::-1]

@@ -9,7 +9,7 @@ from types import AsyncGeneratorType
 
 from synaptum.engine import admission, delegation, finish, gate, model, suspend, tool_calls
 from synaptum.engine.active import ActiveRun, RunTree, Stopped
-from synaptum.engine.cleanup import closing
+from synaptum.engine.cleanup import close
 from synaptum.engine.decide import Action, decide
 from synaptum.engine.in_flight import LEAVING, Event
 from synaptum.engine.owner import Owner
@@ -39,7 +39,7 @@ _PERFORMERS: dict[Action, Performer] = {
     Action.CANCEL: finish.cancel,
 }
 # These store what is being held before they call any code of the user's. For the rest, we do.
-_MAY_SHARE_A_COMMIT = (Action.ASK_MODEL, Action.GATE, Action.RUN_TOOLS, Action.CONCLUDE)
+_MAY_SHARE_A_COMMIT = {Action.ASK_MODEL, Action.GATE, Action.RUN_TOOLS, Action.CONCLUDE}
 
 
 async def drive(
@@ -88,11 +88,13 @@ def _tell_observers(owner: Owner, event: Event) -> None:
 
 
 async def _work(run: ActiveRun, task: Task) -> AsyncGenerator[Event]:
-    owner, local, reporter, actions = run.owner, run.local, Reporter(run, task), 0
+    owner, local, consumer = run.owner, run.local, run.tree.consumer
+    reporter, actions = Reporter(run, task), 0
     if task.end is None:
         _prepare(run)
     try:
         while True:
+            run.is_quiet = not (consumer.wants_steps or owner.observers)
             if not run.is_quiet and (run.program or not local.running):
                 for step in reporter.completed():
                     yield step
@@ -105,15 +107,21 @@ async def _work(run: ActiveRun, task: Task) -> AsyncGenerator[Event]:
                 await run.program.catch_up()
                 if not run.is_quiet and reporter.has_more:
                     continue
-            action, calls = await _next_action(run)
-            if action is Action.SUSPEND and not run.is_quiet:
-                for step in reporter.open_questions():
-                    yield step
+            action, calls = _next_action(run)
+            if action not in _MAY_SHARE_A_COMMIT:
+                if owner.unsaved:
+                    await owner.write()
+                if action is Action.SUSPEND and not run.is_quiet:
+                    for step in reporter.open_questions():
+                        yield step
             work = _PERFORMERS[action](run, calls)
             if isinstance(work, AsyncGeneratorType):
-                async with closing(work):
+                try:
                     async for event in work:
                         yield event
+                except GeneratorExit:
+                    await close(work)
+                    raise
             else:
                 await work  # type: ignore[misc]
     except BaseException as error:
@@ -122,7 +130,10 @@ async def _work(run: ActiveRun, task: Task) -> AsyncGenerator[Event]:
             await finish.record_failure(owner, error)
         raise
     await _stop(run, None)
-    yield reporter.final()
+    final = reporter.final()
+    if run.parent is None:
+        run.tree.consumer.final = final
+    yield final
 
 
 def _prepare(run: ActiveRun) -> None:
@@ -135,14 +146,12 @@ def _prepare(run: ActiveRun) -> None:
         run.program = Program(run.agent, run.owner, run.local, wake, deps, default)
 
 
-async def _next_action(run: ActiveRun) -> tuple[Action, list[Call]]:
+def _next_action(run: ActiveRun) -> tuple[Action, list[Call]]:
     action, calls = decide(run.state, run.local, run.agent.overlapping, run.clock.time())
     if run.tree.is_stopping:
         if not run.local.running:
             raise Stopped
         action = Action.AWAIT
-    if run.owner.unsaved and action not in _MAY_SHARE_A_COMMIT:
-        await run.owner.write()
     return action, calls
 
 

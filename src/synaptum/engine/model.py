@@ -47,7 +47,7 @@ async def ask_model(run: ActiveRun, _: list[Call]) -> AsyncGenerator[Event]:
     if owner.unsaved and (run.agent.instructions or (run.budgets and run.parent)):
         await owner.write()
     prefix = run.prefix or await _prefix(run)
-    summary = await fit(run, prefix)
+    summary = await fit(run, prefix) if run.agent.compaction or state.history.aim else None
     fallback = _fallback(run) if state.task.on_fallback else None
     started = ModelStarted(state.number_for(summary), fallback, summary)
     shares: list[tuple[Spending, Amount]] = []
@@ -61,7 +61,8 @@ async def ask_model(run: ActiveRun, _: list[Call]) -> AsyncGenerator[Event]:
         if not run.is_quiet:
             planned = state.attempt(prefix, started)
             yield views.model_step(state.run_id, Turn(started.step, summary), planned)
-        records = [change, started] if (change := prefix_record(state, prefix)) else [started]
+        change = None if prefix is state.prefix else prefix_record(state, prefix)
+        records = [change, started] if change else [started]
         if run.tree.is_stopping or not await owner.intend(*records, unless_steered=True):
             return
         turn = state.task.turn

@@ -27,6 +27,7 @@ from synaptum.values.steps import Status
 
 T = TypeVar("T")
 
+_RUNNING = Status.RUNNING
 _owners: dict[tuple[str, str], Owner] = {}
 _log = logging.getLogger("synaptum")
 
@@ -39,12 +40,14 @@ class Consumer:
 
     Attributes:
         wants_steps: False once the run is being awaited, and so nobody will see its steps.
+        final: The last step, once it has been given.
     """
 
-    __slots__ = ("_iterator", "_task", "wants_steps")
+    __slots__ = ("_iterator", "_task", "final", "wants_steps")
 
     def __init__(self, wants_steps: bool = True) -> None:
         self.wants_steps = wants_steps
+        self.final: Any = None
         self._iterator: Callable[[], object] = lambda: self
         self._task: asyncio.Task[Any] | None = None
 
@@ -136,9 +139,12 @@ class Owner:
     async def write(self, *records: r.Record) -> None:
         """Record what has happened. Writes that queue up meanwhile share the next commit."""
         self._outcomes += records
-        async with self._writing:
+        await self._writing.acquire()
+        try:
             if self._outcomes or self.unsaved:
                 await self._append(())
+        finally:
+            self._writing.release()
 
     async def hold(self, *records: r.Record) -> None:
         """Apply records now, and store them with the next write.
@@ -147,17 +153,20 @@ class Owner:
         """
         if self._writing.locked() or self._outcomes:
             return await self.write(*records)
-        entries = self._seal(records)
-        self._apply(entries, [decode(entry.body) for entry in entries])
+        entries, stored = self._seal(records)
+        self._apply(entries, stored)
         self.unsaved += entries
 
     async def intend(self, *records: r.Record, unless_steered: bool = False) -> bool:
         """Record what is about to happen, unless the task turns out to have been cancelled."""
-        async with self._writing:
+        await self._writing.acquire()
+        try:
             while unread := await self._append(records, guarded=True):
                 await self._take_in(unread)
                 if self.state.task.cancel or (unless_steered and self.state.steering):
                     return False
+        finally:
+            self._writing.release()
         return True
 
     async def read_inbox(self) -> None:
@@ -238,33 +247,34 @@ class Owner:
             if self.on_inbox is not None:
                 self.on_inbox()
 
-    def _seal(self, records: Sequence[r.Record]) -> list[Entry]:
-        state, now = self.folded.state, int(self.store.clock.time() * 1000) / 1000
-        if records and state.format < r.FORMAT:
+    def _seal(self, records: Sequence[r.Record]) -> tuple[list[Entry], list[r.Record]]:
+        """Applying what was encoded makes a live run's state equal to a resumed one's."""
+        folded, now = self.folded, int(self.store.clock.time() * 1000) / 1000
+        if records and folded.state.format < r.FORMAT:
             records = [r.FormatRaised(r.FORMAT), *records]
         for record in records:  # They were made for this write, so nobody sees the change.
             if not record.at:
                 msgspec.structs.force_setattr(record, "at", now)
-        return seal(records, state.length, self.folded.checksum)
+        entries = seal(records, folded.state.length, folded.checksum)
+        return entries, [decode(body) for _, body, _ in entries]
 
     def _apply(self, entries: list[Entry], records: Sequence[r.Record]) -> None:
+        folded = self.folded
         for record in records:
-            apply(self.folded.state, record)
-        self.folded.note(entries)
+            apply(folded.state, record)
+        folded.note(entries)
 
     async def _append(
         self,
         records: Sequence[r.Record],
-        status: Status = Status.RUNNING,
+        status: Status = _RUNNING,
         due: float | None = None,
         takes: int = 0,
         guarded: bool = False,
     ) -> Sequence[bytes]:
         """Commit what is waiting and then `records`, or return the messages that prevent it."""
         outcomes, self._outcomes = self._outcomes, []
-        entries = self._seal([*outcomes, *records] if outcomes else records)
-        # Applying what was encoded makes a live run's state equal to a resumed one's.
-        stored = [decode(entry.body) for entry in entries]
+        entries, stored = self._seal([*outcomes, *records] if outcomes else records)
         position = self.folded.state.length - len(self.unsaved)
         batch = Batch(position, self.unsaved + entries, status, takes, guarded)
         batch = batch if due is None else batch.due_at(due)
@@ -287,7 +297,8 @@ class Owner:
         else:
             self.unsaved = []
             self._apply(entries, stored)
-            self._announce(batch)
+            if status is not _RUNNING or self.observers or self.on_write:
+                self._announce(batch)
         if cancelled is not None:
             raise cancelled
         return unread

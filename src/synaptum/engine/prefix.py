@@ -37,8 +37,6 @@ def prefix_for(state: State, agent: AgentSpec, system: str | None) -> Request:
 
 def prefix_record(state: State, prefix: Request) -> PrefixSet | None:
     """The record that makes `prefix` the run's, if it is not already."""
-    if prefix is state.prefix:
-        return None
     before = state.prefix or Request()
     changed = {
         part: getattr(prefix, part)

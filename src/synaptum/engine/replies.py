@@ -21,7 +21,7 @@ def answered(agent: AgentSpec, number: int, response: object) -> ModelAnswered:
         raise ConfigurationError(
             f"The gateway answered with a {type(response).__name__}. It must return a Response."
         )
-    kinds = tuple([_kind(agent, call) for call in response.message.calls])
+    kinds = tuple([_kind(agent, p) for p in response.message.content if isinstance(p, ToolCall)])
     is_plain = kinds.count("tool") == len(kinds)
     return ModelAnswered(number, _with_call_ids(response, number), () if is_plain else kinds)
 

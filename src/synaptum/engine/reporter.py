@@ -29,18 +29,25 @@ class Reporter:
         return self._next < len(self._task.chosen)
 
     def completed(self) -> Iterator[Event]:
-        task = self._task
-        while self.has_more:
-            call, self._next = task.chosen[self._next], self._next + 1
-            if not self._is_new(call, "made"):
-                yield from self._outcome(call)
-        while not task.chosen and self._next < len(task.steps):
-            step = task.steps[self._next]
+        task, run_id, opened_at = self._task, self._run.state.run_id, self._run.owner.opened_at
+        steps = task.chosen or task.steps
+        while self._next < len(steps):
+            step = steps[self._next]
+            if task.chosen and self._is_new(step, "made"):
+                self._next += 1
+                continue
+            replayed = step.done is not None and step.done < opened_at
+            if isinstance(step, Call) and step.decision and self._is_new(step, "decision"):
+                assert step.request is not None
+                yield views.approval_step(run_id, step, step.request, replayed)
             if step.done is None and task.end is None:
-                yield from self._decision(step)
                 return
             self._next += 1
-            yield from self._outcome(step)
+            if isinstance(step, Turn):
+                if step.response:
+                    yield views.model_step(run_id, step, step.attempts[-1], replayed)
+            elif not self._told or self._is_new(step, "result"):
+                yield self._result(step)
 
     def open_questions(self) -> Iterator[Event]:
         """What a run that is about to be suspended waits for."""
@@ -49,8 +56,12 @@ class Reporter:
         asks = any(each.kind == "wait" for child in parked for each in child.pending)
         if asks or any(call.awaits_answer for call in calls):  # Later calls have gone ahead.
             for call in (call for call in calls if call.result and not self._task.chosen):
-                yield from self._outcome(call)
-                self._told.add((call.number, "ahead"))
+                if call.request and call.decision and self._is_new(call, "decision"):
+                    yield views.approval_step(run_id, call, call.request, self._is_replayed(call))
+                if call.number >= self._task.steps[self._next].number and self._is_new(
+                    call, "result"
+                ):
+                    yield self._result(call)
         for call in calls:
             if (call.unknown or call.awaits_answer) and self._is_new(call, f"{call.attempts}"):
                 yield views.call_step(run_id, call, Phase.WAITING)
@@ -63,32 +74,22 @@ class Reporter:
         replayed = (task.done or 0) < run.owner.opened_at
         return final_step(run.state.run_id, task, run.agent.output, replayed)
 
-    def _is_new(self, call: Call, what: str) -> bool:
+    def _is_new(self, call: Turn | Call, what: str) -> bool:
         is_new = (call.number, what) not in self._told
         self._told.add((call.number, what))
         return is_new
 
-    def _decision(self, step: Turn | Call, replayed: bool = False) -> Iterator[Event]:
-        if isinstance(step, Call) and step.request and step.decision:  # noqa: SIM102
-            if self._is_new(step, "decision"):
-                yield views.approval_step(self._run.state.run_id, step, step.request, replayed)
+    def _is_replayed(self, call: Call) -> bool:
+        return call.done is not None and call.done < self._run.owner.opened_at
 
-    def _outcome(self, step: Turn | Call) -> Iterator[Event]:
-        run_id = self._run.state.run_id
-        replayed = step.done is not None and step.done < self._run.owner.opened_at
-        if isinstance(step, Turn):
-            if step.response:
-                yield views.model_step(run_id, step, step.attempts[-1], replayed)
-        elif (step.number, "ahead") not in self._told:
-            yield from self._decision(step, replayed)
-            yield self._typed(step, views.call_step(run_id, step, Phase.COMPLETED, replayed))
-
-    def _typed(self, call: Call, step: Event) -> Event:
-        """Give a child's answer the child's output type, which the journal does not know."""
-        if isinstance(step, DelegateStep) and step.output and (child := self._run.child(call)):  # noqa: SIM102
-            if output := child().output:
-                with suppress(ToolError):
-                    return msgspec.structs.replace(step, output=output.parse(step.output))
+    def _result(self, call: Call) -> Event:
+        """A child's answer gets the child's output type, which the journal does not know."""
+        run = self._run
+        step = views.call_step(run.state.run_id, call, Phase.COMPLETED, self._is_replayed(call))
+        child = run.child(call) if isinstance(step, DelegateStep) and step.output else None
+        if child and (output := child().output):
+            with suppress(ToolError):
+                return msgspec.structs.replace(step, output=output.parse(step.output))  # type: ignore[union-attr]
         return step
 
 

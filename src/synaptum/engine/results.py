@@ -19,6 +19,8 @@ def returned(
     run: ActiveRun, call: Call, result: ToolResult, original: ToolResult | None
 ) -> ToolFinished | WaitStarted:
     """`result` is the gateway's, and `original` the function's, if our own code ran it."""
+    if result is original and type(result) is ToolResult:
+        return finished(run, call, result.content, result.is_error)
     for each in (original, result):  # A wrapper may have rebuilt the result.
         if isinstance(each, WaitResult) and each.terms is not None:
             return WaitStarted(call.number, each.terms)
@@ -47,7 +49,9 @@ def finished(
         return ToolFinished(call.number, content, is_error, is_json=is_json)
     size = len(well_formed(text_of(whole or ())))
     cut = plan_cut(size, run.agent.limits.max_tool_chars, call.id if run.agent.recall else None)
-    return ToolFinished(call.number, content, is_error, cut, note=_edit_note(call))
+    return ToolFinished(
+        call.number, content, is_error, cut, note=_edit_note(call) if call.proposed else None
+    )
 
 
 def failed(run: ActiveRun, call: Call, text: str) -> ToolFinished:
@@ -67,8 +71,7 @@ def settled(
     return msgspec.structs.replace(record, **found, is_json=isinstance(result, JsonResult))
 
 
-def _edit_note(call: Call) -> str | None:
-    if call.proposed is None or call.decision is None:
-        return None
+def _edit_note(call: Call) -> str:
+    assert call.decision is not None
     arguments = msgspec.json.encode(call.call.arguments).decode()
     return f"[{call.decision.by} approved this call with other arguments: {arguments}]\n"

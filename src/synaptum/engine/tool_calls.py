@@ -16,6 +16,7 @@ from synaptum.engine.gate import Allowed
 from synaptum.engine.in_flight import Event
 from synaptum.engine.interrupts import Interrupted, Interruptible
 from synaptum.engine.results import failed, finished, returned
+from synaptum.gateways.base import RunsTools
 from synaptum.journal import views
 from synaptum.journal.records import EffectSettled, ToolFinished, ToolLost, ToolStarted, WaitStarted
 from synaptum.journal.state import Call
@@ -50,11 +51,11 @@ async def run_tools(run: ActiveRun, calls: list[Call]) -> AsyncGenerator[Event]:
             yield views.call_step(run.state.run_id, call, Phase.ATTEMPTED)
     if not await _intend(run, calls):
         return
-    attempts = [_Attempt(run, call, run.local.allowed.pop(call.number)) for call in calls]
-    if len(attempts) == 1 and attempts[0].needs_no_task():
-        await attempts[0].make(may_hold=run.is_quiet)
-    else:
-        for call, attempt in zip(calls, attempts, strict=True):
+    for call in calls:
+        attempt = _Attempt(run, call, run.local.allowed.pop(call.number))
+        if len(calls) == 1 and attempt.needs_no_task():
+            await attempt.make(may_hold=run.is_quiet)
+        else:
             run.in_flight.start(call.number, attempt.make(), attempt.must_finish)
 
 
@@ -140,13 +141,15 @@ class _Attempt:
     async def _outcome(self) -> Outcome:
         run, call, tool = self._run, self._call, self._tool
         deadline = None if tool.timeout is None else asyncio.timeout(tool.timeout)
+        is_ours = getattr(type(run.gateway), "invoke_tool", None) is RunsTools.invoke_tool
+        given = call.call if is_ours else _copy(call.call)
         try:
             with Interruptible(run.interrupts, self._is_safe_to_cut):
                 if deadline is None:
-                    result = await run.gateway.invoke_tool(_copy(call.call), self._ctx)
+                    result = await run.gateway.invoke_tool(given, self._ctx)
                 else:
                     async with deadline:
-                        result = await run.gateway.invoke_tool(_copy(call.call), self._ctx)
+                        result = await run.gateway.invoke_tool(given, self._ctx)
             if not isinstance(result, ToolResult):
                 raise TypeError(f"the gateway gave a {type(result).__name__}, not a ToolResult")
         except ToolError as error:
@@ -251,8 +254,10 @@ def _copy(call: ToolCall) -> ToolCall:
 
 def _is_small(outcome: ToolFinished) -> bool:
     """Whether no store could refuse it for its size."""
-    parts = outcome.content or ()
-    return sum(len(part.text if isinstance(part, Text) else part.data) for part in parts) < 64_000
+    size = 0
+    for part in outcome.content or ():
+        size += len(part.text if isinstance(part, Text) else part.data)
+    return size < 64_000
 
 
 def _suspension_in(error: BaseException) -> BaseException | None:

@@ -17,8 +17,6 @@ _MOST_OVERFLOWS = 5
 async def fit(run: ActiveRun, prefix: Request) -> Summary | None:
     """Journal each edit that is due. Returns the summary to ask for, if that is what comes next."""
     history, compaction, room = run.state.history, run.agent.compaction, None
-    if compaction is None and history.aim is None:
-        return None
     if compaction and compaction.window:
         reply, ratio = prefix.sampling.max_tokens, run.state.chars_per_token
         room = room_for_history(compaction.window, reply, prefix_chars(prefix), ratio)

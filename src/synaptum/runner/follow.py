@@ -76,6 +76,7 @@ class Follower:
                                 self._pause = FIRST_PAUSE
                                 yield event
                     if state.length == length and (last := await self._end(state, task, stored)):
+                        consumer.final = last
                         yield last
                         return
                     if state.length != length:

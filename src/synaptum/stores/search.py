@@ -93,7 +93,7 @@ def in_order(search: Search, heads: Iterable[Head]) -> list[Head]:
 
 def to_microsecond(seconds: float) -> float:
     """A time that is the same after it has been a `datetime`, so that it can mark a page's end."""
-    return round(seconds, 6)
+    return int(seconds * 1e6 + 0.5) / 1e6
 
 
 def _place(head: Head) -> tuple[float, str]:
