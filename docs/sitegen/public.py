@@ -10,6 +10,7 @@ PUBLIC = (
     "synaptum.testing",
     "synaptum.context",
     "synaptum.stores",
+    "synaptum.extending",
     "synaptum.literate",
     "synaptum.literate.site",
     "synaptum.literate.drift",

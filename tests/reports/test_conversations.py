@@ -129,20 +129,21 @@ async def test_what_if_with_the_same_settings_changes_nothing():
 
 async def test_neither_a_rewind_nor_a_cut_reply_is_a_cache_break_or_shrinking():
     store, agent = MemoryCheckpointer(), Agent("a")
-    usages = [(1000, 0), (2000, 1000), (3000, 2000), (0, 0), (2000, 1000), (3000, 2000)]
+    usages = [(1000, 0), (2000, 1000), (0, 0), (4000, 3000), (2000, 1000), (3000, 2000)]
     model = FakeGateway(*(says("Ok.", usage=Usage(n, 1, cached)) for n, cached in usages))
     session = Session("chat", model, store)
-    for name in "abc":
+    for name in "ab":
         await agent.run(name, session=session, follow_up=True, message_id=name)
-    await cut_short(store, agent, "d")
+    await cut_short(store, agent, "c")
     assert economy(await store.load("chat")).growth == 1000
+    await agent.run("d", session=session, follow_up=True)
     await control.rewind(store, "chat", message_id="b", by="me")
     for name in "bc":
         await agent.run(name, session=session, follow_up=True, message_id=name)
     figures = economy(run := await store.load("chat"), prices=Price(input=1, output=1))
     assert (figures.growth, figures.cache_breaks, figures.turns) == (1000, (), 6)
     # What was taken back was paid for, and nobody measured the reply that was cut.
-    assert [row.cost is None for row in figures.rows] == [False] * 3 + [True] + [False] * 2
+    assert [row.cost is None for row in figures.rows] == [False] * 2 + [True] + [False] * 3
     assert figures.cost is None and what_if(run).alternative == what_if(run).actual
 
 

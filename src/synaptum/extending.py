@@ -1,0 +1,39 @@
+"""What an integration or a test kit needs besides the names that an application uses.
+
+Synaptum's own integrations, kits and command line are written with these and the other public
+names alone, so whatever they do, yours can do too.
+"""
+
+from synaptum.context.size import message_chars, prefix_chars, tokens
+from synaptum.engine.cleanup import closing
+from synaptum.gateways.environment import gateway_from_environment
+from synaptum.journal.tree import root_id
+from synaptum.tools.delegates import RemoteAgent
+from synaptum.tools.results import to_text
+from synaptum.tools.tool import legal_name
+from synaptum.values.extras import missing_extra
+from synaptum.values.limits import require, require_number
+from synaptum.values.messages import Content, Part
+from synaptum.values.steps import AnyStep
+from synaptum.values.text import describe_error, mask_credentials, preview
+
+__all__ = [
+    "AnyStep",
+    "Content",
+    "Part",
+    "RemoteAgent",
+    "closing",
+    "describe_error",
+    "gateway_from_environment",
+    "legal_name",
+    "mask_credentials",
+    "message_chars",
+    "missing_extra",
+    "prefix_chars",
+    "preview",
+    "require",
+    "require_number",
+    "root_id",
+    "to_text",
+    "tokens",
+]
