@@ -7,6 +7,7 @@ import pkgutil
 import re
 import subprocess
 import sys
+import typing
 from dataclasses import is_dataclass
 
 import pytest
@@ -50,6 +51,8 @@ def members(kind):
 
 
 def describe(name, thing):
+    if typing.get_args(thing):
+        return [f"{name} = {' | '.join(each.__name__ for each in typing.get_args(thing))}"]
     if not inspect.isclass(thing):
         return [signature(name, thing)]
     if issubclass(thing, enum.Enum):
