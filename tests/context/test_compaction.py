@@ -17,10 +17,13 @@ from synaptum import (
     ModelStep,
     Role,
     Session,
+    Suspended,
     Usage,
+    control,
     economy,
     tool,
 )
+from synaptum.policies import require_approval
 from synaptum.testing import Meter, calls, says, together
 from tests.context import workload
 from tests.support import Died, Spy, requests_of, results, steps_of
@@ -215,3 +218,21 @@ async def test_recall_searches_plain_text_whatever_the_policy(arguments, expecte
     assert (
         results(await steps_of(agent.run("go", session=Session("r", gateway))))[1].text == expected
     )
+
+
+@pytest.mark.parametrize("compaction", [Compaction(keep_results=0), Compaction(window=2000)])
+async def test_the_model_never_loses_sight_of_an_edit_to_a_call(compaction):
+    policy = require_approval(lambda call: call.arguments["size"] == 1)
+    agent = Agent("a", tools=[dump], policy=policy, compaction=compaction)
+    session = Session("r", Spy(calls("dump", size=1), *[calls("dump", size=10)] * 5, "done"))
+    store = session.checkpointer
+    with pytest.raises(Suspended):
+        await agent.run("go", session=session)
+    await control.approve(store, "r", "000001-tool", by="finance", arguments={"size": 12_000})
+    await agent.run(session=session)
+
+    run, note = await store.load("r"), '[finance approved this call with other arguments: {"size"'
+    last = [step for step in run.steps if isinstance(step, ModelStep)][-1].request
+    (shortened,), (whole,) = last.messages[2].results, run.messages[2].results
+    assert shortened.text.startswith(note) and len(shortened.text) < 12_000
+    assert whole.text.startswith(note) and whole.text.endswith(await dump(12_000))

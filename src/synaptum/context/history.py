@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 from typing import Any
@@ -21,7 +21,8 @@ SMALL = 200
 class Slot(msgspec.Struct, gc=False):
     """A large result that is still in view: part `part` of message `index`.
 
-    `ordinal` counts all the results before it, small ones too.
+    `ordinal` counts all the results before it, small ones too. `note` stays in front of the
+    result however that is shortened, so `chars` leaves it out.
     """
 
     step_id: str
@@ -30,6 +31,7 @@ class Slot(msgspec.Struct, gc=False):
     part: int
     chars: int
     ordinal: int
+    note: str
 
 
 @dataclass(slots=True, eq=False)
@@ -76,14 +78,24 @@ class History:
         self.aim = None
         self._append(message, message_chars(message))
 
-    def add_results(self, results: Sequence[tuple[str, ToolResult, ToolResult]]) -> None:
-        """Add a turn's results: each one's step id, its whole self, and what the model sees."""
-        self.log.append(("add_results", results))
+    def add_results(
+        self,
+        results: Sequence[tuple[str, ToolResult, ToolResult]],
+        notes: Mapping[str, str] | None = None,
+    ) -> None:
+        """Add a turn's results: each one's step id, its whole self, and what the model sees.
+
+        `notes` has, by step id, the note that what the model sees begins with.
+        """
+        self.log.append(("add_results", results, notes))
         turn, size = self.arrivals[-1] + 1 if self.arrivals else 0, 0
         for part, (step_id, whole, seen) in enumerate(results):
-            if (chars := part_chars(seen)) > SMALL:
+            chars, note = part_chars(seen), notes.get(step_id, "") if notes else ""
+            if chars - len(note) > SMALL:
                 index, ordinal = len(self.messages), len(self.arrivals)
-                self.slots.append(Slot(step_id, whole, index, part, chars, ordinal))
+                self.slots.append(
+                    Slot(step_id, whole, index, part, chars - len(note), ordinal, note)
+                )
             self.arrivals.append(turn)
             size += chars
         self._append(Message(Role.TOOL, tuple([seen for _, _, seen in results])), size)
@@ -104,7 +116,7 @@ class History:
         for index, in_message in groupby(changes, lambda change: change[0].index):
             parts = list(self.messages[index].content)
             for slot, result in in_message:
-                parts[slot.part] = result
+                parts[slot.part] = noted(result, slot.note)
                 saved = slot.chars - part_chars(result)
                 slot.chars -= saved
                 self.sizes[index] -= saved
@@ -128,9 +140,10 @@ class History:
 
     def conversation(self) -> Iterator[Message]:
         """Every message as it was first written, with nothing cut, masked or summarised."""
-        for change, argument, *_ in self.log:
+        for change, argument, *rest in self.log:
             if change == "add_results":
-                yield Message(Role.TOOL, tuple(whole for _, whole, _ in argument))
+                notes = rest[0] or {}
+                yield Message(Role.TOOL, tuple(noted(r, notes.get(id)) for id, r, _ in argument))
             elif isinstance(argument, Message):
                 yield argument
 
@@ -167,6 +180,12 @@ class History:
         self.slots = [slot for slot in self.slots if slot.index >= summary.count]
         for slot in self.slots:
             slot.index += shift
+
+
+def noted(result: ToolResult, note: str | None) -> ToolResult:
+    if not note:
+        return result
+    return ToolResult(result.call_id, (Text(note), *result.content), result.is_error)
 
 
 def _masked(slot: Slot, notice: str) -> ToolResult:

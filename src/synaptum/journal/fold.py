@@ -14,6 +14,7 @@ from typing import Any
 import msgspec
 
 from synaptum.context.cap import apply_cut
+from synaptum.context.history import noted
 from synaptum.context.size import message_chars, prefix_chars, tokens
 from synaptum.journal import records as r
 from synaptum.journal.codec import damaged, require_format
@@ -336,11 +337,7 @@ def _tool_finished(state: State, record: r.ToolFinished) -> None:
     if content is None:
         raise _Misfit
     call.result = ToolResult(call.call.id, content, record.is_error)
-    call.seen = apply_cut(call.result, record.cut)
-    if record.note is not None:
-        call.seen = ToolResult(
-            call.call.id, (Text(record.note), *call.seen.content), record.is_error
-        )
+    call.seen, call.note = noted(apply_cut(call.result, record.cut), record.note), record.note
     call.in_flight, call.done, call.at = False, state.length, record.at
     call.raised, call.is_json = record.raised or call.raised, record.is_json
     if record.usage is not None:
@@ -355,7 +352,8 @@ def _tool_finished(state: State, record: r.ToolFinished) -> None:
         calls, state.calls = state.calls, []
         if not task.chosen:
             state.history.add_results(
-                [(c.id, c.result, c.seen) for c in calls if c.result and c.seen]
+                [(c.id, c.result, c.seen) for c in calls if c.result and c.seen],
+                {c.id: c.note for c in calls if c.note} or None,
             )
 
 

@@ -117,6 +117,7 @@ class Call(msgspec.Struct, eq=False):
     is_json: bool = False
     result: ToolResult | None = None
     seen: ToolResult | None = None
+    note: str | None = None
     done: int | None = None
     at: float = 0.0
     id: str = ""
