@@ -17,7 +17,7 @@ from sitegen.files import log
 
 HERE = Path(__file__).parent
 # The library imports its other dependencies only for a real model or the command line.
-_PACKAGES = ("docstring-parser", "msgspec", "pydantic")
+_PACKAGES = ("docstring-parser", "jsonschema", "msgspec", "pydantic")
 # Reports use this extra wherever it is installed, so the browser must have it if the build does.
 _PRICES = "genai-prices"
 _PYODIDE = (
