@@ -9,6 +9,7 @@ from synaptum.engine.cleanup import closing
 from synaptum.gateways.environment import gateway_from_environment
 from synaptum.journal.tree import root_id
 from synaptum.tools.delegates import RemoteAgent
+from synaptum.tools.json_schema import without_faults
 from synaptum.tools.results import to_text
 from synaptum.tools.tool import legal_name
 from synaptum.values.extras import missing_extra
@@ -36,4 +37,5 @@ __all__ = [
     "root_id",
     "to_text",
     "tokens",
+    "without_faults",
 ]

@@ -21,6 +21,12 @@ RESULTS = {
     "damaged": {"content": [{"type": "image", "data": "a", "mimeType": "image/png"}]},
     "structured": {"content": [], "structuredContent": {"n": 1}},
     "both": {"content": [{"type": "text", "text": "one"}], "structuredContent": {"n": 1}},
+    "repeated": {"content": [{"type": "text", "text": '{"n": 1}'}], "structuredContent": {"n": 1}},
+    "wrapped": {
+        "content": [{"type": "text", "text": text} for text in "1a"],
+        "structuredContent": {"result": [1, "a"]},
+    },
+    "large": {"content": [{"type": "image", "data": "AAAA" * 400_000, "mimeType": "image/png"}]},
     "file": {"content": [{"type": "resource", "resource": {"uri": "file:///a.bin", "blob": PNG}}]},
     "error": {"content": [{"type": "text", "text": "no: password=hunter22"}], "isError": True},
 }
@@ -34,6 +40,7 @@ def listed(name, schema=None, **hints):
 TOOLS = [
     listed("show", **READS),
     listed("purge", PURGE),
+    listed("tally", **READS),
     listed("process", **READS),
     listed("die"),
     listed("hang"),
@@ -59,6 +66,9 @@ def make_server(tools=TOOLS, received=None):
         match params.name:
             case "show":
                 return types.CallToolResult.model_validate(RESULTS[params.arguments["what"]])
+            case "tally":
+                await ctx.session.report_progress(1, 2, "Counting")
+                await ctx.session.report_progress(2)
             case "die":
                 os._exit(1)
             case "hang" | "hang_reading":

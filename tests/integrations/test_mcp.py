@@ -1,3 +1,4 @@
+import asyncio
 import os
 import re
 import sys
@@ -5,18 +6,23 @@ from functools import partial
 
 import pytest
 import pytest_asyncio
+from starlette.applications import Starlette
+from starlette.responses import JSONResponse, Response
+from starlette.routing import Route
 
 from synaptum import (
     Agent,
     ConfigurationError,
     Document,
     Image,
+    Progress,
     Risk,
     Session,
     Suspended,
     Text,
     UncertainEffect,
     control,
+    workflow,
 )
 from synaptum.integrations.mcp import connection, mcp_tools
 from synaptum.policies import require_approval
@@ -89,7 +95,9 @@ async def test_a_tool_that_declares_nothing_is_destructive(tools):
         ("image", Image(b"\x89PNG", "image/png")),
         ("damaged", Text("The tool returned a damaged file of type image/png.")),
         ("structured", Text('{"n":1}')),
-        ("both", Text("one")),
+        ("both", Text('one\n{"n":1}')),
+        ("repeated", Text('{"n": 1}')),
+        ("wrapped", Text("1\na")),
         ("file", Document(b"\x89PNG", "application/octet-stream", "a.bin")),
         ("error", Text("no: password=***")),
     ],
@@ -180,8 +188,6 @@ async def test_a_call_to_a_server_that_is_down_did_not_happen(mode, monkeypatch)
         result = await call_once(named(found)["purge"], table="t")
         assert result.is_error and "cannot be reached" in result.text
         async with over_http(port=port_of(address)):
-            if mode == "legacy":  # Only the older protocol has a session to lose.
-                assert "has restarted" in (await call_once(named(found)["purge"], table="t")).text
             assert (await call_once(named(found)["purge"], table="t")).text == "ran purge"
 
 
@@ -244,3 +250,138 @@ async def test_bad_settings_say_what_is_wrong(url):
         with pytest.raises(ConfigurationError, match=problem) as caught:
             await mcp_tools(server, **options).__aenter__()
         assert "s3cret" not in str(caught.value)
+
+
+async def test_quoted_values_are_converted_for_the_approver_and_the_server(url):
+    RECEIVED.clear()
+    session = Session("r", FakeGateway(calls("purge", table="7", days="7"), "done"))
+    async with mcp_tools(url) as found:
+        agent = Agent("a", tools=found, policy=require_approval(Risk.DESTRUCTIVE))
+        with pytest.raises(Suspended) as caught:
+            await agent.run("go", session=session)
+        (asked,) = caught.value.pending
+        await control.approve(session.checkpointer, "r", asked.step_id, by="operator")
+        await agent.run("go", session=session)
+    assert asked.arguments == RECEIVED[0][1] == {"table": "7", "days": 7}
+
+
+async def test_a_faulty_schema_is_shown_as_written_and_the_rest_of_it_is_checked():
+    properties = {"ctx": {"type": "integer", "required": True}, "odd": {"type": "str"}}
+    schema = {"type": "object", "title": "Odd", "properties": properties}
+    RECEIVED.clear()
+    async with over_http([listed("odd", schema)]) as address, mcp_tools(f"{address}/mcp") as (odd,):
+        assert (odd.description, odd.parameters) == ("", schema)
+        assert (await call_once(odd, ctx="one")).is_error
+        await call_once(odd, ctx="1", odd="2")
+    assert RECEIVED == [("odd", {"ctx": 1, "odd": "2"})]
+
+
+async def test_a_servers_progress_is_streamed(tools):
+    session = Session("r", FakeGateway(calls("tally"), "done"))
+    events = Agent("a", tools=[tools["tally"]]).stream("go", session=session)
+    assert [e.text async for e in events if isinstance(e, Progress)] == ["Counting (1 of 2)", "2"]
+
+
+async def test_a_workflow_gets_a_servers_text(tools):
+    @workflow
+    async def job(flow) -> str:
+        return await flow.call(tools["purge"], table="t")
+
+    assert (await job.run("go", session=Session("r"))).output == "ran purge"
+
+
+async def test_a_large_result_is_not_lost(url, monkeypatch):
+    monkeypatch.setattr(connection, "Client", partial(connection.Client, mode="legacy"))
+    async with mcp_tools(url) as found:
+        (image,) = (await call_once(named(found)["show"], what="large")).content
+    assert len(image.data) == 1_200_000
+
+
+@pytest.mark.parametrize("status", [401, 403, 404])
+async def test_a_refused_connection_names_its_status(status):
+    app = Starlette(routes=[Route("/mcp", Response(status_code=status))])
+    async with listening(lambda _: app) as address:
+        with pytest.raises(ConfigurationError, match=f"answered HTTP {status}"):
+            await mcp_tools(f"{address}/mcp").__aenter__()
+
+
+def with_sessions(on_call, on_get=405, on_ping=None):
+    """A server of the older protocol, written out so that it can misbehave after acting."""
+    results = {
+        "initialize": {
+            "protocolVersion": "2025-11-25",
+            "capabilities": {"tools": {}},
+            "serverInfo": {"name": "test", "version": "1"},
+        },
+        "tools/list": {"tools": [{"name": "pay", "inputSchema": {"type": "object"}}]},
+        "ping": {},
+    }
+
+    async def answer(request):
+        if request.method != "POST":
+            return Response(status_code=on_get)
+        message = await request.json()
+        if message["method"] == "tools/call":
+            RECEIVED.append("paid")
+            return on_call(message)
+        if message["method"] == "ping" and on_ping:
+            return await on_ping()
+        if message["method"] not in results:
+            return Response(status_code=400 if "id" in message else 202)
+        reply = {"jsonrpc": "2.0", "id": message["id"], "result": results[message["method"]]}
+        return JSONResponse(reply, headers={"mcp-session-id": "s"})
+
+    RECEIVED.clear()
+    return listening(
+        lambda _: Starlette(routes=[Route("/", answer, methods=["GET", "POST", "DELETE"])])
+    )
+
+
+def events(text):
+    return lambda message: Response(text, media_type="text/event-stream")
+
+
+@pytest.mark.parametrize(
+    ("on_call", "why"),
+    [
+        *(
+            (lambda _, code=code: Response(status_code=code), f"HTTP {code}")
+            for code in (400, 401, 403, 404, 429, 502)
+        ),
+        (lambda _: Response(status_code=202), "202"),
+        (events(": working\n\n"), "ended without a response"),
+        (events("id: 1\nretry: 1\ndata:\n\n"), "HTTP 404"),  # The session is gone on resuming.
+    ],
+)
+async def test_no_http_answer_proves_that_a_sent_call_did_not_run(on_call, why):
+    async with with_sessions(on_call, on_get=404) as address, mcp_tools(address) as (pay,):
+        with pytest.raises(UncertainEffect, match=why):
+            await call_once(pay)
+    assert RECEIVED == ["paid"]
+
+
+async def test_a_server_that_goes_down_in_a_call_leaves_it_in_doubt():
+    RECEIVED.clear()
+    server = over_http()
+    async with mcp_tools(f"{await server.__aenter__()}/mcp") as found:
+        call = asyncio.create_task(call_once(named(found)["hang"]))
+        while not RECEIVED:
+            await asyncio.sleep(0.01)
+        await server.__aexit__(None, None, None)
+        with pytest.raises(UncertainEffect):
+            await call
+
+
+@pytest.mark.parametrize("ignores", [False, True])
+async def test_a_server_that_does_not_answer_pings_still_gets_calls(ignores, monkeypatch):
+    async def on_ping():
+        await asyncio.sleep(900 if ignores else 0)
+        return Response(status_code=403)
+
+    def paid(message):
+        result = {"content": [{"type": "text", "text": "paid"}]}
+        return JSONResponse({"jsonrpc": "2.0", "id": message["id"], "result": result})
+
+    monkeypatch.setattr(connection, "_PING_TIMEOUT", 0.1)
+    async with with_sessions(paid, on_ping=on_ping) as address, mcp_tools(address) as (pay,):
+        assert (await call_once(pay)).text == "paid"

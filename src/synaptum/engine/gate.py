@@ -76,9 +76,9 @@ async def _judge(run: ActiveRun, call: Call) -> Allowed | Record:
         return ToolLost(call.number, PROCESS_STOPPED)
     # Before any rule or tool can change the values, and only where a repeat could matter.
     is_harmless = tool.idempotent and tool.risk is Risk.READ and not run.rules
-    has_none = tool._parameters.is_plain and not tool._parameters.defaults
+    has_none = tool._parameters.is_plain and not (tool._parameters.defaults or run.rules)
     is_fixed = call.defaults is not None or is_harmless or has_none
-    defaults = None if is_fixed else fixed_defaults(tool, call.call.arguments, values)
+    defaults = None if is_fixed else fixed_defaults(tool, call.call, values)
     exempt = not run.rules or call.is_under_way or tool.built_in
     verdict = None if exempt else await _verdict(run, call, tool, values)
     if isinstance(verdict, Deny):
@@ -121,7 +121,7 @@ def _validate(run: ActiveRun, call: Call) -> tuple[AnyTool, dict[str, Any]]:
             "so their approval does not cover it. Make the call again."
         )
     try:
-        return tool, bind(tool, wanted.arguments, call.defaults)
+        return tool, bind(tool, wanted, call.defaults)
     except ToolError as error:
         raise ToolError(f"Not run: invalid arguments: {error}. Correct them and retry.") from None
 

@@ -122,7 +122,7 @@ async def _ask_again_later(run: ActiveRun, call: Call, when: float | None) -> No
 
 async def _look_up(run: ActiveRun, call: Call, tool: AnyTool) -> Happened | NotHappened | None:
     try:
-        values = bind(tool, call.call.arguments, call.defaults)
+        values = bind(tool, call.call, call.defaults)
         async with asyncio.timeout(tool.timeout):
             return await run_reconcile(tool, values, run.context(call, tool, values))
     except (Exception, SystemExit) as error:

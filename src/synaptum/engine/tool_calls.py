@@ -238,7 +238,7 @@ class _Attempt:
         them."""
         run, call, tool = self._run, self._call, self._tool
         with suppress(ToolError):
-            values = bind(tool, call.call.arguments, call.defaults)
+            values = bind(tool, call.call, call.defaults)
             run.local.allowed[call.number] = Allowed(tool, values, None)
         with suppress(Interrupted), Interruptible(run.interrupts):
             await run.clock.sleep(
@@ -249,7 +249,7 @@ class _Attempt:
 def _copy(call: ToolCall) -> ToolCall:
     """For the gateway, so that one that edits it in place does not edit the run's history."""
     arguments = msgspec.json.decode(msgspec.json.encode(call.arguments))
-    return ToolCall(call.id, call.name, arguments, call.malformed, call.opaque)
+    return ToolCall(call.id, call.name, arguments, call.malformed, call.opaque, call.verbatim)
 
 
 def _is_small(outcome: ToolFinished) -> bool:

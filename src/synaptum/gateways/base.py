@@ -6,6 +6,7 @@ import logging
 from collections.abc import AsyncIterator, Iterable
 from typing import Protocol
 
+from synaptum.tools.arguments import bind
 from synaptum.tools.context import ToolContext
 from synaptum.tools.tool import AnyTool, by_name, run_tool
 from synaptum.values.deltas import Delta
@@ -45,7 +46,7 @@ class RunsTools:
     async def invoke_tool(self, call: ToolCall, ctx: ToolContext) -> ToolResult:
         stand_in, invocation = self._tools.get(call.name), ctx._invocation
         if stand_in is not None and (invocation is None or stand_in is not invocation.tool):
-            return await run_tool(stand_in, call.id, stand_in._parameters.bind(call.arguments), ctx)
+            return await run_tool(stand_in, call.id, bind(stand_in, call), ctx)
         if invocation is None:
             raise ToolError(f"This gateway has no tool called {call.name!r}.")
         if (call.name, call.arguments) != (invocation.call.name, invocation.call.arguments):

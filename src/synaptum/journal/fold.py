@@ -233,6 +233,10 @@ def _calls(first: int, record: r.ModelAnswered) -> list[Call]:
 def _meant(call: ToolCall) -> ToolCall:
     inner = call.arguments.get("arguments")
     text = inner if isinstance(inner, str) else msgspec.json.encode(inner).decode()
+    if call.verbatim is not None and isinstance(inner, dict):
+        whole = msgspec.json.decode(call.verbatim, type=dict[str, msgspec.Raw])
+        written = bytes(whole.get("arguments", b"null"))
+        text = written.decode() if msgspec.json.decode(written) == inner else text
     return ToolCall.parse(call.id, str(call.arguments.get("name")), text)
 
 
@@ -258,7 +262,7 @@ def _approval_decided(state: State, record: r.ApprovalDecided) -> None:
     if call and call.awaits_approval and call.request and call.request.digest == record.digest:
         call.decision = record
         if isinstance(record, r.ApprovalEdited):
-            edited = msgspec.structs.replace(call.call, arguments=record.arguments)
+            edited = msgspec.structs.replace(call.call, arguments=record.arguments, verbatim=None)
             call.proposed, call.call, call.defaults = call.call, edited, None
 
 

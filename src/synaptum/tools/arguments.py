@@ -6,49 +6,71 @@ import logging
 from contextlib import suppress
 from typing import Any
 
+import msgspec
+
+from synaptum.tools.coercion import decode_exactly
 from synaptum.tools.defaults import defaults_of
 from synaptum.tools.generated import as_json, mark_unset, with_generated
 from synaptum.tools.tool import AnyTool
 from synaptum.values.errors import ToolError
+from synaptum.values.messages import ToolCall
 
 _log = logging.getLogger("synaptum")
 
 
-def fixed_defaults(
-    tool: AnyTool, arguments: dict[str, Any], values: dict[str, Any]
-) -> dict[str, Any]:
-    """What to lay over `arguments` so that binding them gives `values` again, in any process."""
+def fixed_defaults(tool: AnyTool, call: ToolCall, values: dict[str, Any]) -> dict[str, Any]:
+    """What to lay over a call's arguments to say all that the tool will get.
+
+    An approver is shown it, and binding with it gives `values` again, in any process.
+    """
+    arguments, aliases = _read(tool, call), tool._parameters.aliases
+    converted = {key: value for key, value in arguments.items() if call.arguments[key] != value}
     declared = defaults_of(arguments, tool.parameters)
-    generated = with_generated(arguments, values)
-    for name in values.keys() - arguments.keys() - declared.keys():
-        if name not in tool._parameters.defaults:  # `Field(default_factory=...)` in the signature.
-            generated[name] = as_json(values[name])
+    generated = with_generated(arguments, _as_in_schema(tool, values))
+    for name, value in values.items():
+        key = aliases.get(name, name)
+        if key not in arguments and key not in declared and name not in tool._parameters.defaults:
+            generated[key] = as_json(value)  # `Field(default_factory=...)` in the signature.
     if generated == arguments:
-        return declared
+        return converted | declared
     whole = generated | defaults_of(generated, tool.parameters)
-    fixed = {key: value for key, value in whole.items() if arguments.get(key, ...) != value}
+    fixed = {key: value for key, value in whole.items() if call.arguments.get(key, ...) != value}
     with suppress(ToolError):
-        if bind(tool, arguments, fixed) == values:
+        if bind(tool, call, fixed) == values:
             return fixed
     _log.warning(
         "A generated default of %s does not survive being written as JSON, so a repeat of this "
         "call would get another. Make the value in the tool, from ctx.idempotency_key.",
         tool.name,
     )
-    return declared
+    return converted | declared
 
 
-def bind(
-    tool: AnyTool, arguments: dict[str, Any], defaults: dict[str, Any] | None
-) -> dict[str, Any]:
+def bind(tool: AnyTool, call: ToolCall, defaults: dict[str, Any] | None = None) -> dict[str, Any]:
     """The values for a call. Raises `ToolError` for the model to read."""
+    arguments = _read(tool, call)
     if not defaults:
         return tool._parameters.bind(arguments)
     # A default that the tool still declares is left to it, since it may not validate as JSON.
     declared = arguments | defaults_of(arguments, tool.parameters)
     values = tool._parameters.bind(_differing(arguments, arguments | defaults, declared))
-    mark_unset(arguments, values)
+    mark_unset(arguments, _as_in_schema(tool, values))
     return values
+
+
+def _read(tool: AnyTool, call: ToolCall) -> dict[str, Any]:
+    arguments = call.arguments
+    try:
+        # A gateway may have replaced the arguments, and left the text as it was.
+        if call.verbatim is not None and msgspec.json.decode(call.verbatim) == arguments:
+            arguments = decode_exactly(call.verbatim)
+        return tool._parameters.read(arguments)
+    except RecursionError:
+        raise ToolError("they are nested too deeply") from None
+
+
+def _as_in_schema(tool: AnyTool, values: dict[str, Any]) -> dict[str, Any]:
+    return {tool._parameters.aliases.get(name, name): value for name, value in values.items()}
 
 
 def _differing(given: Any, fixed: Any, declared: Any) -> Any:

@@ -16,6 +16,7 @@ class _Field(NamedTuple):
     name: str
     keys: tuple[str, ...]
     is_generated: bool
+    written_as: str
 
 
 def with_generated(given: Any, value: Any) -> Any:
@@ -32,7 +33,7 @@ def with_generated(given: Any, value: Any) -> Any:
             return {key: with_generated(item, value.get(key)) for key, item in given.items()}
         return {k: with_generated(given[k], v) for k, v in zip(given, value.values(), strict=True)}
     whole = dict(given)
-    for name, keys, is_generated in _fields(value):
+    for name, keys, is_generated, _ in _fields(value):
         if key := next((key for key in keys if key in given), None):
             whole[key] = with_generated(given[key], getattr(value, name, None))
         elif is_generated:
@@ -40,10 +41,30 @@ def with_generated(given: Any, value: Any) -> Any:
     return whole
 
 
-def as_json(value: Any) -> Any:
+def as_json(value: Any, strict: bool = False) -> Any:
+    """JSON that validates as `value`. With `strict`, an unknown type raises."""
     from pydantic_core import to_jsonable_python
 
-    return to_jsonable_python(value, by_alias=True, round_trip=True, serialize_unknown=True)
+    dumped = to_jsonable_python(value, by_alias=True, round_trip=True, serialize_unknown=not strict)
+    return _as_input(dumped, value)
+
+
+def _as_input(dumped: Any, value: Any) -> Any:
+    """A field may be written under one alias and read under another."""
+    if isinstance(dumped, list) and isinstance(value, (list, tuple)) and len(dumped) == len(value):
+        return [_as_input(*pair) for pair in zip(dumped, value, strict=True)]
+    if not isinstance(dumped, dict):
+        return dumped
+    if isinstance(value, Mapping) and len(dumped) == len(value):
+        return {k: _as_input(dumped[k], v) for k, v in zip(dumped, value.values(), strict=True)}
+    fields = {field.written_as: field for field in _fields(value)}
+    read = {}
+    for key, item in dumped.items():
+        field = fields.get(key)
+        read[field.keys[0] if field else key] = _as_input(
+            item, field and getattr(value, field.name, None)
+        )
+    return read
 
 
 def mark_unset(given: Any, value: Any) -> None:
@@ -55,7 +76,7 @@ def mark_unset(given: Any, value: Any) -> None:
         for key, item in given.items():
             mark_unset(item, value.get(key))
     elif isinstance(given, dict):
-        for name, keys, _ in _fields(value):
+        for name, keys, *_ in _fields(value):
             if key := next((key for key in keys if key in given), None):
                 mark_unset(given[key], getattr(value, name, None))
             else:
@@ -75,6 +96,11 @@ def _fields(value: Any) -> Iterator[_Field]:
 
 
 def _described(name: str, info: Any) -> _Field:
+    written_as = getattr(info, "serialization_alias", None) or name
+    return _Field(name, (*aliases_of(info), name), info.default_factory not in _NO_NEED, written_as)
+
+
+def aliases_of(info: Any) -> list[str]:
+    """The other names under which a pydantic field is read."""
     alias = getattr(info, "validation_alias", None) or getattr(info, "alias", None)
-    aliases = [each for each in getattr(alias, "choices", [alias]) if isinstance(each, str)]
-    return _Field(name, (*aliases, name), info.default_factory not in _NO_NEED)
+    return [each for each in getattr(alias, "choices", [alias]) if isinstance(each, str)]

@@ -11,12 +11,13 @@ from collections.abc import Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, NotRequired, get_origin
 
+from synaptum.tools.coercion import coerced
+from synaptum.tools.generated import aliases_of
+from synaptum.tools.schema import PLAIN_TYPES
 from synaptum.values.errors import ConfigurationError
 
 if TYPE_CHECKING:
     from synaptum.tools.validation import Validator
-
-PLAIN_TYPES = ((str, "string"), (int, "integer"), (float, "number"), (bool, "boolean"))
 
 
 class Parameter(NamedTuple):
@@ -37,6 +38,14 @@ class Parameter(NamedTuple):
         return " ".join(texts) or (None if has_own else self.note)
 
     @property
+    def alias(self) -> str | None:
+        """The name that a `Field` gives it in the schema."""
+        for extra in reversed(self.extras):
+            if aliases := aliases_of(extra):
+                return aliases[0]
+        return None
+
+    @property
     def plain(self) -> tuple[type, str] | None:
         """Its type and that type's name in JSON Schema, if nothing more is asked of it."""
         bare = self.annotation
@@ -53,16 +62,26 @@ class Checker:
         self.is_plain = len(self._plain) == len(parameters)
         self.schema = self._plain_schema() if self.is_plain else self._validator.schema
 
+    def read(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        if self._are_plain(arguments):
+            return arguments
+        read: dict[str, Any] = (
+            coerced(arguments, self.schema) if self.is_plain else self._validator.read(arguments)
+        )
+        return read
+
     def validate(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
         """The values of known arguments. Raises `ToolError` for the model to read."""
-        if self.is_plain and self._required <= arguments.keys():
-            for name, value in arguments.items():
-                if type(value) is not self._plain[name][0]:
-                    break
-            else:
-                return dict(arguments)
+        if self._are_plain(arguments) and self._required <= arguments.keys():
+            return dict(arguments)
         values: dict[str, Any] = self._validator.validate(arguments)
         return values
+
+    def _are_plain(self, arguments: Mapping[str, Any]) -> bool:
+        for name, value in arguments.items():
+            if name not in self._plain or type(value) is not self._plain[name][0]:
+                return False
+        return self.is_plain
 
     def _plain_schema(self) -> dict[str, Any]:
         properties = {

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 Schema = dict[str, Any]
+PLAIN_TYPES = ((str, "string"), (int, "integer"), (float, "number"), (bool, "boolean"))
 _ONE_SCHEMA = ("items", "additionalProperties", "propertyNames", "not", "contains")
 _SCHEMA_LISTS = ("anyOf", "oneOf", "allOf", "prefixItems")
 _SCHEMA_MAPS = ("properties", "patternProperties")

@@ -7,14 +7,15 @@ import inspect
 import re
 import sys
 import typing
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from typing import Annotated, Any
 
 import msgspec
 
 from synaptum.tools.context import ToolContext
 from synaptum.tools.parameters import Checker, Parameter, unusable
-from synaptum.values.errors import ConfigurationError, ToolError
+from synaptum.values.errors import ToolError
 
 _EMPTY = inspect.Parameter.empty
 _PARAMETER_NOTES = re.compile(
@@ -25,36 +26,76 @@ _PARAMETER_NOTES = re.compile(
 )
 
 
-class Signature:
-    """A function's parameters: their schema, and how JSON becomes their values.
+class Function:
+    """What a callable says of itself, through any partials and decorators.
 
     Args:
         scope: The local names where the tool is defined, which postponed annotations may use.
+
+    Attributes:
+        bound: The parameters that a partial has fixed, which the model may not change or even see.
+        parameters: The others.
     """
 
-    def __init__(self, name: str, function: Callable[..., Any], scope: Mapping[str, Any]) -> None:
+    def __init__(self, tool: str, function: Callable[..., Any], scope: Mapping[str, Any]) -> None:
+        self._tool, self._scope = tool, scope
+        layers = list(_layers(function))
+        self._source = layers[-1]
+        if not inspect.isroutine(self._source):  # An instance, whose `__call__` may be a partial.
+            layers += _layers(self._source.__call__)
+        self.description, self.notes = _read_docstring(self._source)
+        self.bound = {name for layer in layers for name in _bound_by(layer)}
+        signature = inspect.signature(function)
+        self.parameters = [p for p in signature.parameters.values() if p.name not in self.bound]
+        self.returns: Any = Any
+        with suppress(Exception):  # Only a workflow needs it.
+            self.returns = self._resolved(signature.return_annotation)
+
+    def annotation(self, parameter: inspect.Parameter) -> Any:
+        try:
+            return self._resolved(parameter.annotation)
+        except Exception as error:
+            problem = f"has an annotation that cannot be resolved ({error})"
+            way_out = "Define or import the type before the tool, and not under TYPE_CHECKING"
+            raise unusable(self._tool, parameter.name, problem, way_out) from error
+
+    def _resolved(self, annotation: Any) -> Any:
+        if annotation is _EMPTY:
+            return Any
+        holder, source = type("Holder", (), {"__annotations__": {"hint": annotation}}), self._source
+        module = getattr(source, "__globals__", None) or vars(sys.modules[source.__module__])
+        return typing.get_type_hints(holder, module, dict(self._scope), include_extras=True)["hint"]
+
+
+class Signature:
+    """A function's parameters: their schema, and how JSON becomes their values."""
+
+    def __init__(self, name: str, function: Function) -> None:
         self._name = name
-        source = _source(function)
-        self.description, described = _read_docstring(source)
         self._context: list[str] = []
         self._positional: list[str] = []
         self.defaults: dict[str, Any] = {}
         fields = {}
-        for parameter in _parameters(function):
-            annotation = self._annotation(parameter, source, scope)
+        for parameter in function.parameters:
+            self._check(parameter)
+            annotation = function.annotation(parameter)
             if parameter.kind is parameter.POSITIONAL_ONLY:
                 self._positional.append(parameter.name)
-            if _is_context(annotation):
+            if is_context(annotation):
                 self._context.append(parameter.name)
             else:
-                fields[parameter.name] = self._field(parameter, annotation, described)
-        self.returns = self._returned(function, source, scope)
+                fields[parameter.name] = self._field(parameter, annotation, function.notes)
+        self.returns, self.names = function.returns, list(fields)
+        self.aliases = {key: each.alias for key, each in fields.items() if each.alias}
         self._checker = Checker(name, fields)
         self.is_plain = self._checker.is_plain
         self.schema: dict[str, Any] = self._checker.schema | {"additionalProperties": False}
         self.schema.pop("description", None)
         for key, default in _as_json(self.defaults).items():
-            self.schema["properties"][key].setdefault("default", default)
+            self.schema["properties"][self.aliases.get(key, key)].setdefault("default", default)
+
+    def read(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        return self._checker.read(arguments)
 
     def bind(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
         """The values that the function would get. Raises `ToolError` for the model to read."""
@@ -71,39 +112,12 @@ class Signature:
         keywords = values | dict.fromkeys(self._context, ctx)
         return [keywords.pop(name) for name in self._positional], keywords
 
-    def _returned(self, function: Callable[..., Any], source: Any, scope: Mapping[str, Any]) -> Any:
-        """Only a workflow needs it, so one that cannot be resolved counts as `Any`."""
-        annotation = inspect.signature(function).return_annotation
-        parameter = inspect.Parameter(
-            "result", inspect.Parameter.KEYWORD_ONLY, annotation=annotation
-        )
-        try:
-            return self._annotation(parameter, source, scope)
-        except ConfigurationError:
-            return Any
-
-    def _annotation(
-        self, parameter: inspect.Parameter, source: Any, scope: Mapping[str, Any]
-    ) -> Any:
+    def _check(self, parameter: inspect.Parameter) -> None:
         if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
-            raise unusable(
-                self._name, parameter.name, "is variadic", "Take a list or a dict instead"
-            )
-        if parameter.annotation is _EMPTY:
-            if parameter.name in ("self", "cls"):
-                raise unusable(
-                    self._name, parameter.name, "is unbound", "Use tool(instance.method)"
-                )
-            return Any
-        holder = type("Holder", (), {"__annotations__": {"hint": parameter.annotation}})
-        module = getattr(source, "__globals__", None) or vars(sys.modules[source.__module__])
-        try:
-            hints = typing.get_type_hints(holder, module, dict(scope), include_extras=True)
-        except Exception as error:
-            problem = f"has an annotation that cannot be resolved ({error})"
-            way_out = "Define or import the type before the tool, and not under TYPE_CHECKING"
-            raise unusable(self._name, parameter.name, problem, way_out) from error
-        return hints["hint"]
+            way_out = "Take a list or a dict instead, or give a JSON Schema in parameters="
+            raise unusable(self._name, parameter.name, "is variadic", way_out)
+        if parameter.annotation is _EMPTY and parameter.name in ("self", "cls"):
+            raise unusable(self._name, parameter.name, "is unbound", "Use tool(instance.method)")
 
     def _field(
         self, parameter: inspect.Parameter, annotation: Any, described: dict[str, str]
@@ -116,20 +130,29 @@ class Signature:
         return Parameter(annotation, default is _EMPTY, note)
 
 
-def _source(function: Any) -> Any:
-    """The object that has the docstring and the module: under partials, wrappers and instances."""
-    while isinstance(function, functools.partial):
+def _layers(function: Any) -> Iterator[Any]:
+    """The callable and all that it wraps. The last has the docstring and the module."""
+    while _is_partial(function := inspect.unwrap(function, stop=_is_partial)):
+        yield function
         function = function.func
-    return inspect.unwrap(function)
+    yield function
 
 
-def _parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:
-    """What a partial has fixed is not for the model to change, or even to see."""
-    fixed = function.keywords if isinstance(function, functools.partial) else {}
-    return [p for p in inspect.signature(function).parameters.values() if p.name not in fixed]
+def _is_partial(layer: Any) -> bool:
+    return isinstance(layer, functools.partial)
 
 
-def _is_context(annotation: Any) -> bool:
+def _bound_by(layer: Any) -> set[str]:
+    if not _is_partial(layer):
+        return set()
+    names = set(layer.keywords)
+    if hasattr(layer, "__wrapped__"):  # `inspect` looks past such a partial, arguments and all.
+        left = inspect.signature(functools.partial(layer.func, *layer.args)).parameters
+        names |= inspect.signature(layer.func).parameters.keys() - left.keys()
+    return names
+
+
+def is_context(annotation: Any) -> bool:
     options = (annotation, *typing.get_args(annotation))
     return any((typing.get_origin(each) or each) is ToolContext for each in options)
 

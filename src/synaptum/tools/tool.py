@@ -14,9 +14,10 @@ from typing import Any, Generic, ParamSpec, Protocol, TypeVar, overload
 from synaptum.tools import calling
 from synaptum.tools.context import ToolContext
 from synaptum.tools.results import to_result
-from synaptum.tools.signature import Signature
+from synaptum.tools.schema_parameters import SchemaParameters
+from synaptum.tools.signature import Function, Signature
 from synaptum.values.errors import ConfigurationError
-from synaptum.values.limits import require_number
+from synaptum.values.limits import require, require_number
 from synaptum.values.messages import ToolResult
 from synaptum.values.pending import Happened, NotHappened
 from synaptum.values.requests import ToolDefinition
@@ -30,14 +31,21 @@ class Parameters(Protocol):
     """How a model's JSON becomes a function's arguments.
 
     Attributes:
+        names: The parameters that the model fills in, as the function calls them.
+        aliases: The name in the schema of each that has another there.
         defaults: The values of the parameters that have a plain default.
         is_plain: Whether binding runs none of the user's code, such as a validator.
         returns: The function's return annotation.
     """
 
+    names: list[str]
+    aliases: dict[str, str]
     defaults: dict[str, Any]
     is_plain: bool
     returns: Any
+
+    def read(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        """The JSON that the model meant. It runs none of the user's code, and refuses nothing."""
 
     def bind(self, arguments: Mapping[str, Any]) -> dict[str, Any]: ...
 
@@ -81,12 +89,12 @@ async def run_tool(
     tool: AnyTool, call_id: str, values: dict[str, Any], ctx: ToolContext
 ) -> ToolResult:
     args, kwargs = tool._parameters.arrange(values, ctx)
-    invocation = ctx._invocation
+    invocation, only_reads = ctx._invocation, tool.risk is Risk.READ
 
     def read(value: object) -> ToolResult:
         if invocation is None:
-            return to_result(call_id, value)
-        invocation.result = to_result(call_id, value, invocation.typed)
+            return to_result(call_id, value, only_reads=only_reads)
+        invocation.result = to_result(call_id, value, invocation.typed, only_reads)
         return invocation.result
 
     result: ToolResult = await calling.call(tool.function, args, kwargs, ctx.idempotency_key, read)
@@ -120,6 +128,8 @@ def tool(
     timeout: float | None = None,
     reconcile: Callable[..., Any] | None = None,
     lands_within: float | None = None,
+    description: str | None = None,
+    parameters: Mapping[str, Any] | None = None,
 ) -> Tool[P, R]: ...
 @overload
 def tool(
@@ -130,6 +140,8 @@ def tool(
     timeout: float | None = None,
     reconcile: Callable[..., Any] | None = None,
     lands_within: float | None = None,
+    description: str | None = None,
+    parameters: Mapping[str, Any] | None = None,
 ) -> Callable[[Callable[P, R]], Tool[P, R]]: ...
 def tool(
     function: Callable[..., Any] | None = None,
@@ -141,6 +153,8 @@ def tool(
     timeout: float | None = None,
     reconcile: Callable[..., Any] | None = None,
     lands_within: float | None = None,
+    description: str | None = None,
+    parameters: Mapping[str, Any] | None = None,
 ) -> Any:
     """Make a tool of a function. A plain one runs on a thread, off the event loop.
 
@@ -148,6 +162,9 @@ def tool(
 
     Args:
         name: What the model calls it, if not the function's name.
+        description: What the model is told that it does, if not the docstring.
+        parameters: A JSON Schema of an object, in place of the signature, for a tool that is made
+            at run time. Calls are checked against it, and the function gets JSON values by name.
         risk: What it can do to the world. Policies read this.
         idempotent: Whether running it twice with one idempotency key is the same as running it
             once. Only then is it repeated, after a crash or a failure, without anyone being asked.
@@ -161,20 +178,30 @@ def tool(
     """
     if not isinstance(risk, Risk):
         raise ConfigurationError(f"risk is {risk!r}. Use Risk.READ, WRITE or DESTRUCTIVE.")
+    if description is not None:
+        require("description", description, str, "a string")
     if timeout is not None:
         require_number("timeout", timeout, least=0.001, whole=False)
     if lands_within is not None:
         require_number("lands_within", lands_within, least=0, whole=False)
 
     def decorate(function: Callable[..., Any], depth: int = 1) -> AnyTool:
-        function = function.function if isinstance(function, Tool) else function
+        about, schema = description, parameters
+        if isinstance(function, Tool):
+            about = function.description if about is None else about
+            if schema is None and isinstance(function._parameters, SchemaParameters):
+                schema = function.parameters
+            function = function.function
         _check_function(function)
         called = legal_name(name or _name_of(function))
-        signature = Signature(called, function, sys._getframe(depth).f_locals)
-        _check_reconcile(called, reconcile, signature.schema["properties"])
-        definition = (called, signature.description, signature.schema)
+        read = Function(called, function, sys._getframe(depth).f_locals)
+        takes = (
+            Signature(called, read) if schema is None else SchemaParameters(called, read, schema)
+        )
+        _check_reconcile(called, reconcile, takes.names)
+        definition = (called, read.description if about is None else about, takes.schema)
         return Tool(
-            *definition, function, signature, risk, idempotent, timeout, reconcile, lands_within
+            *definition, function, takes, risk, idempotent, timeout, reconcile, lands_within
         )
 
     return decorate if function is None else decorate(function, 2)

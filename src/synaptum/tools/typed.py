@@ -13,9 +13,12 @@ from typing import Any
 
 import msgspec
 
+from synaptum.tools.generated import as_json
+from synaptum.tools.results import UNREAD
 from synaptum.tools.tool import AnyTool
 from synaptum.tools.wait import Wait, schema_of
 from synaptum.values.errors import ConfigurationError, ToolError
+from synaptum.values.messages import ToolResult
 from synaptum.values.text import preview, well_formed
 from synaptum.values.waits import WaitTerms
 
@@ -59,6 +62,8 @@ class Typed:
             raise ToolError(str(error)) from None
 
     def read(self, text: str, is_json: bool, what: str) -> Any:
+        if not is_json and text.startswith(UNREAD):  # A note must not pass for the value.
+            raise ConfigurationError(f"{what} is not there to be used. {preview(text, 600)}")
         value = msgspec.json.decode(text) if is_json else text
         if self._kind is Any or (self._kind in _SIMPLE and type(value) is self._kind):
             return value
@@ -96,11 +101,7 @@ def written(value: Any, what: str) -> Any:
     if type(value) is str:
         return well_formed(value)
 
-    def dumped(other: Any) -> Any:
-        from pydantic_core import to_jsonable_python
-
-        return to_jsonable_python(other, by_alias=True, round_trip=True)
-
+    dumped = functools.partial(as_json, strict=True)
     try:
         return msgspec.json.decode(
             msgspec.json.encode(value, enc_hook=dumped, order="deterministic")
@@ -125,7 +126,9 @@ def hints_of(function: Callable[..., Any], scope: Mapping[str, Any]) -> dict[str
 def result_type(tool: AnyTool) -> Any:
     """What a tool declares that it returns when it does not wait."""
     kinds = [kind for kind in _members(tool._parameters.returns) if not _is_wait(kind)]
-    return functools.reduce(operator.or_, kinds) if kinds else Any
+    if not kinds or ToolResult in kinds:  # A `ToolResult` is only a wrapping for its content.
+        return Any
+    return functools.reduce(operator.or_, kinds)
 
 
 def answer_type(tool: AnyTool, terms: WaitTerms) -> Any:

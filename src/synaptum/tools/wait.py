@@ -6,8 +6,7 @@ import functools
 from datetime import timedelta
 from typing import Any, Generic, TypeVar
 
-from synaptum.tools.parameters import PLAIN_TYPES
-from synaptum.tools.schema import closed
+from synaptum.tools.schema import PLAIN_TYPES, closed
 from synaptum.values.errors import ConfigurationError
 from synaptum.values.limits import require, require_expiry
 

@@ -64,6 +64,8 @@ class ToolCall(Value, frozen=True, tag="tool_call"):
         arguments: The arguments as JSON values, before validation.
         malformed: The raw text of arguments that were not one whole JSON object. Such a call
             never runs, and its `arguments` are empty.
+        verbatim: The text of the arguments, kept only if a float would change the digits of a
+            number in it. A `Decimal` parameter is read from here.
     """
 
     id: str
@@ -71,6 +73,7 @@ class ToolCall(Value, frozen=True, tag="tool_call"):
     arguments: dict[str, Any] = {}
     malformed: str | None = None
     opaque: Opaque = None
+    verbatim: str | None = None
 
     @classmethod
     def parse(cls, id: str, name: str, arguments: str, opaque: Opaque = None) -> ToolCall:
@@ -80,8 +83,15 @@ class ToolCall(Value, frozen=True, tag="tool_call"):
         except (msgspec.DecodeError, UnicodeError, RecursionError):
             return cls(id, name, malformed=arguments, opaque=opaque)
         if parsed is None or isinstance(parsed, dict):
-            return cls(id, name, parsed or {}, opaque=opaque)
+            verbatim = arguments.strip() if parsed and _has_long_number(arguments.strip()) else None
+            return cls(id, name, parsed or {}, opaque=opaque, verbatim=verbatim)
         return cls(id, name, malformed=arguments, opaque=opaque)
+
+
+def _has_long_number(text: str) -> bool:
+    written: list[str] = []
+    msgspec.json.Decoder(float_hook=written.append).decode(text)
+    return any(repr(float(number)) != number for number in written)
 
 
 Content = Text | Image | Document

@@ -1,6 +1,6 @@
 """The tools of an MCP server, as ordinary tools. It needs the `mcp` extra."""
 
-from synaptum.values.extras import missing_extra
+from synaptum.extending import missing_extra
 
 try:
     from synaptum.integrations.mcp.tools import mcp_tools

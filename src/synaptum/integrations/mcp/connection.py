@@ -1,6 +1,7 @@
 """Keeping in touch with a server, and telling a call that was not made from one that may have been.
 
-Only the first kind is a `ToolError`. For the rest, the engine decides by the tool's risk.
+Only the first kind is a `ToolError`. For the rest, the engine decides by the tool's risk. Once a
+call is sent, no error or HTTP status proves that it did not run: a proxy may have written it.
 """
 
 from __future__ import annotations
@@ -8,17 +9,26 @@ from __future__ import annotations
 import asyncio
 import logging
 import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import anyio
 import httpx2
-from mcp import Client, ConnectionClosedError, SessionNotFoundError, types
+from mcp import Client, ConnectionClosedError, MCPError, SessionNotFoundError, types
 
-from synaptum.integrations.mcp.transports import Route
-from synaptum.values.errors import ToolError
-from synaptum.values.text import describe_error
+from synaptum import ToolError
+from synaptum.extending import describe_error
+from synaptum.integrations.mcp.transports import Route, responses
 
 START_TIMEOUT = 60.0
+_PING_TIMEOUT = 5.0
+_UNSENT = (httpx2.ConnectError, httpx2.ConnectTimeout)
+_HINTS = {
+    401: "the credentials in headers= are missing, wrong or expired",
+    403: "the credentials in headers= do not allow this",
+    404: "the URL's path is wrong, or the session has ended",
+}
 _log = logging.getLogger("synaptum")
 
 
@@ -33,17 +43,29 @@ class Connection:
     async def list_tools(self) -> list[types.Tool]:
         return (await self._link()).tools
 
-    async def call(self, name: str, arguments: dict[str, Any]) -> types.CallToolResult:
-        link = await self._link()
-        try:
-            return await link.client.call_tool(name, arguments)
-        except SessionNotFoundError as error:
-            link.hang_up()
-            raise ToolError("Not run: the MCP server has restarted. Try again.") from error
-        except ConnectionClosedError as error:
-            if _never_left(error.__cause__):
-                raise self._unreachable(error) from error
-            raise
+    async def call(
+        self, name: str, arguments: dict[str, Any], report: Callable[[str], None] | None
+    ) -> types.CallToolResult:
+        async def on_progress(progress: float, total: float | None, message: str | None) -> None:
+            count = f"{progress:.15g}" if total is None else f"{progress:.15g} of {total:.15g}"
+            if report is not None:
+                report(f"{message} ({count})" if message else count)
+
+        link = await self._checked_link()
+        with _collecting() as seen:
+            try:
+                return await link.client.call_tool(name, arguments, progress_callback=on_progress)
+            except MCPError as error:
+                if isinstance(error, SessionNotFoundError):
+                    link.hang_up()
+                # A call may take several requests, and any answer shows that one of them arrived.
+                if not seen and isinstance(error.__cause__, _UNSENT):
+                    raise self._unreachable(error) from error
+                if status := _refusal(seen):
+                    raise ConnectionError(
+                        f"the MCP server ({self._route.label}) {status}: {error}"
+                    ) from error
+                raise
 
     async def close(self) -> None:
         self._closed = True
@@ -51,6 +73,23 @@ class Connection:
             link.stop()
         if self._links:
             await asyncio.wait([link.task for link in self._links])
+
+    async def _checked_link(self) -> _Link:
+        """Find out that a session is lost before a call is sent, and so is not left in doubt."""
+        link = await self._link()
+        if not link.is_pinged:
+            return link
+        with _collecting() as seen, anyio.move_on_after(_PING_TIMEOUT) as patience:
+            try:
+                await link.client.session.send_ping()
+            except ConnectionClosedError as error:
+                raise self._unreachable(error) from error
+            except MCPError:  # A server that refuses pings may still take calls.
+                # Some servers say 400 for a lost session. Connecting again names a lasting refusal.
+                if seen and seen[-1].status_code in (400, 401, 404):
+                    link.hang_up()
+        link.is_pinged = not patience.cancelled_caught
+        return await self._link()
 
     async def _link(self) -> _Link:
         if self._closed:
@@ -86,7 +125,7 @@ class _Link:
     def __init__(self, route: Route) -> None:
         self.settled = asyncio.Event()
         self.failure: Exception | None = None
-        self.is_over = False
+        self.is_over = self.is_pinged = False
         self._scope = anyio.CancelScope(deadline=anyio.current_time() + START_TIMEOUT)
         self.task = asyncio.create_task(self._hold(route))
 
@@ -98,17 +137,22 @@ class _Link:
 
     async def _hold(self, route: Route) -> None:
         problem: Exception = TimeoutError(f"it was not ready within {START_TIMEOUT:g} s")
+        seen: list[httpx2.Response] = []
+        responses.set(seen)
         try:
             with self._scope:
                 # By the time that a result could fail a check, the effect has happened.
                 self.client = Client(route.open(self.hang_up), validate_tool_results=False)
                 async with self.client:
                     self.tools = await _every_tool(self.client)
+                    # Only the older protocol, over HTTP, has a session that can be lost unnoticed.
+                    self.is_pinged = any("mcp-session-id" in r.request.headers for r in seen)
                     self._scope.deadline = math.inf
                     self.settled.set()
                     await anyio.sleep_forever()
         except Exception as error:
-            problem = error
+            status = _refusal(seen)
+            problem = ConnectionError(f"it {status}") if status else error
             if self.settled.is_set():
                 _log.warning("MCP server %s failed: %s", route.label, describe_error(error))
         finally:
@@ -130,7 +174,19 @@ async def _every_tool(client: Client) -> list[types.Tool]:
     return tools
 
 
-def _never_left(cause: BaseException | None) -> bool:
-    """A GET that fails was resuming the answer to a call that did arrive."""
-    unsent = (httpx2.ConnectError, httpx2.ConnectTimeout)
-    return isinstance(cause, unsent) and cause.request.method == "POST"
+@contextmanager
+def _collecting() -> Iterator[list[httpx2.Response]]:
+    token = responses.set([])
+    try:
+        yield responses.get()
+    finally:
+        responses.reset(token)
+
+
+def _refusal(seen: list[httpx2.Response]) -> str | None:
+    """The last response's status in words, if it was an error."""
+    if not seen or not seen[-1].is_error:
+        return None
+    code = seen[-1].status_code
+    status = f"answered HTTP {code} {httpx2.codes.get_reason_phrase(code)}".rstrip()
+    return f"{status} ({_HINTS[code]})" if code in _HINTS else status

@@ -3,23 +3,48 @@
 from __future__ import annotations
 
 import base64
+import json
+from typing import Any
 
 from mcp import types
 
-from synaptum.tools.results import to_text
-from synaptum.values.messages import Content, Document, Image, Text, ToolResult
-from synaptum.values.text import mask_credentials
+from synaptum import Document, Image, Text, ToolResult
+from synaptum.extending import Content, mask_credentials, to_text
 
 
 def tool_result(result: types.CallToolResult) -> ToolResult:
     parts = [_part(block) for block in result.content]
-    # A server is meant to repeat its structured result as text, and a model need not read both.
-    has_text = any(isinstance(each, types.TextContent) and each.text for each in result.content)
-    if result.structured_content is not None and not has_text:
+    texts = [each.text for each in result.content if isinstance(each, types.TextContent)]
+    if result.structured_content is not None and not _is_repeated(result.structured_content, texts):
         parts.append(Text(to_text(result.structured_content)))
     if result.is_error:
         parts = [Text(mask_credentials(p.text)) if isinstance(p, Text) else p for p in parts]
     return ToolResult("", _with_line_breaks(parts), result.is_error)
+
+
+def _is_repeated(structured: Any, texts: list[str]) -> bool:
+    """A server is meant to repeat its structured result as text, but many write a summary."""
+    if any(_says(text, structured) for text in texts):
+        return True
+    if not (isinstance(structured, dict) and structured.keys() == {"result"}):
+        return False
+    # The official SDK puts anything but an object under this key, and an item in each block.
+    inner = structured["result"]
+    if (
+        isinstance(inner, list)
+        and inner
+        and len(inner) == len(texts)
+        and all(map(_says, texts, inner))
+    ):
+        return True
+    return any(_says(text, inner) for text in texts)
+
+
+def _says(text: str, value: Any) -> bool:
+    try:
+        return bool(text == value or json.loads(text) == value)
+    except (ValueError, RecursionError):
+        return False
 
 
 def _part(block: types.ContentBlock) -> Content:

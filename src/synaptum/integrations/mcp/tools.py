@@ -7,17 +7,14 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from typing import Any
 
+import msgspec
 from mcp import types
 
-from synaptum.integrations.mcp.arguments import SchemaParameters
+from synaptum import ConfigurationError, Risk, Tool, ToolContext, ToolError, ToolResult, tool
+from synaptum.extending import legal_name, require_number, without_faults
 from synaptum.integrations.mcp.connection import Connection
 from synaptum.integrations.mcp.results import tool_result
 from synaptum.integrations.mcp.transports import Server, route_to
-from synaptum.tools.tool import Tool, legal_name
-from synaptum.values.errors import ConfigurationError, ToolError
-from synaptum.values.limits import require_number
-from synaptum.values.messages import ToolResult
-from synaptum.values.verdicts import Risk
 
 
 @asynccontextmanager
@@ -71,22 +68,25 @@ class _Maker:
     timeout: float
 
     def tool(self, listed: types.Tool) -> Tool[..., Any]:
-        async def call(**arguments: Any) -> ToolResult:
-            return tool_result(await self.connection.call(listed.name, arguments))
-
-        name, hints = legal_name(self.prefix + listed.name), listed.annotations
+        hints = listed.annotations
         risk = self.risks.get(listed.name, _declared_risk(hints))
         repeatable = risk is Risk.READ or bool(hints and hints.idempotent_hint)
-        return Tool(
-            name,
-            listed.description or listed.title or "",
-            listed.input_schema,
+
+        async def call(ctx: ToolContext | None = None, /, **arguments: Any) -> ToolResult:
+            report = ctx.progress if ctx else None
+            return tool_result(await self.connection.call(listed.name, arguments, report))
+
+        made = tool(
             call,
-            SchemaParameters(name, listed.input_schema),
-            risk,
-            self.idempotent.get(listed.name, repeatable),
-            self.timeout,
+            name=legal_name(self.prefix + listed.name),
+            description=listed.description or listed.title or "",
+            parameters=without_faults(listed.input_schema),
+            risk=risk,
+            idempotent=self.idempotent.get(listed.name, repeatable),
+            timeout=self.timeout,
         )
+        # Our user cannot mend a server's schema, and the model is shown it as the server wrote it.
+        return msgspec.structs.replace(made, parameters=listed.input_schema)
 
 
 def _declared_risk(hints: types.ToolAnnotations | None) -> Risk:
@@ -105,10 +105,10 @@ async def _listed(connection: Connection) -> dict[str, types.Tool]:
             f"{str(error).rstrip('.')}. Check the command and its env, or the URL and its headers."
         ) from error.__cause__
     found: dict[str, types.Tool] = {}
-    for tool in tools:
-        if found.setdefault(tool.name, tool) != tool:
+    for each in tools:
+        if found.setdefault(each.name, each) != each:
             raise ConfigurationError(
-                f"The MCP server lists two different tools called {tool.name!r}, so there is no "
+                f"The MCP server lists two different tools called {each.name!r}, so there is no "
                 "telling which a call would run. Rename one of them in the server."
             )
     return found

@@ -6,6 +6,7 @@ import os
 import sys
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from contextvars import ContextVar
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -15,12 +16,17 @@ from anyio.abc import ObjectReceiveStream
 from mcp import StdioServerParameters, stdio_client
 from mcp.client.streamable_http import streamable_http_client
 
+from synaptum import ConfigurationError
 from synaptum.integrations._addresses import checked_headers, checked_url, may_use_proxy, origin
-from synaptum.values.errors import ConfigurationError
 
 Server = str | Sequence[str | os.PathLike[str]]
 Streams = tuple[Any, Any]
 _CONNECT_TIMEOUT = 10.0
+# The SDK's own limit of 1 MB would lose the outcome of a call that returns a screenshot.
+_LARGEST_EVENT = 64 * 2**20
+
+responses: ContextVar[list[httpx2.Response]] = ContextVar("responses")
+"""Collects the HTTP responses to what the current task sends. The SDK's errors leave them out."""
 
 
 class Route(NamedTuple):
@@ -64,11 +70,23 @@ async def _over_http(
 ) -> AsyncIterator[Streams]:
     # The tool's own timeout bounds the wait for an answer.
     timeout = httpx2.Timeout(None, connect=_CONNECT_TIMEOUT)
-    async with (
-        httpx2.AsyncClient(headers=headers, timeout=timeout, trust_env=may_use_proxy(url)) as http,
-        streamable_http_client(url, http_client=http, keep_open_on_network_error=True) as streams,
-    ):
+    http = httpx2.AsyncClient(
+        headers=headers,
+        timeout=timeout,
+        trust_env=may_use_proxy(url),
+        event_hooks={"response": [_collect]},
+    )
+    transport = streamable_http_client(
+        url, http_client=http, max_sse_event_size=_LARGEST_EVENT, keep_open_on_network_error=True
+    )
+    async with http, transport as streams:
         yield streams
+
+
+async def _collect(response: httpx2.Response) -> None:
+    # A server may refuse the other requests, which open a stream or end a session, and still work.
+    if response.request.method == "POST" or "last-event-id" in response.request.headers:
+        responses.get([]).append(response)
 
 
 @asynccontextmanager
