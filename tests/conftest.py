@@ -6,6 +6,11 @@ from hypothesis import HealthCheck, settings
 
 from synaptum import MemoryCheckpointer, SqliteCheckpointer
 from synaptum.testing import FakeClock
+from synaptum.values.vendors import VENDORS
+
+_VENDORS_VARIABLES = {
+    name for vendor in VENDORS.values() for name in (*vendor.key_variables, vendor.url_variable)
+}
 
 settings.register_profile(
     "seeded",
@@ -25,8 +30,9 @@ if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
 def no_settings_from_outside(request, monkeypatch):
     """A developer's own model and language must not reach the tests, except the live ones."""
     if "live" not in request.path.parts:
-        for name in [name for name in os.environ if name.startswith(("SYNAPTUM_", "AXONIUM_"))]:
-            monkeypatch.delenv(name)
+        for name in list(os.environ):
+            if name.startswith(("SYNAPTUM_", "AXONIUM_")) or name in _VENDORS_VARIABLES:
+                monkeypatch.delenv(name)
 
 
 @pytest.fixture(params=["memory", "sqlite"])

@@ -17,8 +17,7 @@ from synaptum.engine.active import Listener, RunTree
 from synaptum.engine.driver import drive
 from synaptum.engine.owner import Consumer
 from synaptum.engine.spec import AgentSpec
-from synaptum.gateways.base import NoModel, no_model
-from synaptum.gateways.environment import gateway_from_environment
+from synaptum.gateways.environment import default_gateway
 from synaptum.inputs import TaskInput, as_journaled, request_for
 from synaptum.run import Run
 from synaptum.session import Session
@@ -261,12 +260,12 @@ class Agent(Generic[OutputT]):
     def _new_run_tree(
         self, session: Session, consumer: Consumer, listener: Listener | None = None
     ) -> RunTree:
-        gateway = gateway_from_environment() if session.gateway is None else session.gateway
-        if gateway is None and self._needs_model:
-            raise no_model()
+        gateway = session.gateway
+        if gateway is None:
+            gateway = default_gateway(self.model, self._needs_model)
         return RunTree(
             store=session.checkpointer,
-            gateway=NoModel(()) if gateway is None else gateway,
+            gateway=gateway,
             deps=session.deps,
             accept_changes=session.accept_changes,
             consumer=consumer,

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import secrets
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, cast
 
 from synaptum.gateways.base import Gateway
+from synaptum.gateways.local import LocalGateway, Provider
 from synaptum.journal.tree import root_id
 from synaptum.stores.base import Checkpointer
 from synaptum.stores.memory import MemoryCheckpointer
@@ -22,7 +23,8 @@ class Session:
 
     Args:
         run_id: Up to 200 printable characters. Random by default.
-        gateway: What performs the calls. By default, the model that the environment names.
+        gateway: What performs the calls, or a provider from `synaptum.providers`. By default,
+            the model that the agent or the environment names.
         checkpointer: Where the journal is kept. By default, in this session's memory.
         deps: Anything that tools, policies and instructions need. It is never journaled.
         accept_changes: Go on although the agent's model, tools, instructions or output type are
@@ -34,24 +36,26 @@ class Session:
     def __init__(
         self,
         run_id: str | None = None,
-        gateway: Gateway | None = None,
+        gateway: Gateway | Provider | None = None,
         checkpointer: Checkpointer | None = None,
         *,
         deps: Any = None,
         accept_changes: bool = False,
         tags: Mapping[str, str] | None = None,
     ) -> None:
+        if hasattr(gateway, "complete") and not hasattr(gateway, "invoke_model"):
+            gateway = LocalGateway(cast("Provider", gateway))
         if gateway is not None and not hasattr(gateway, "invoke_model"):
             raise ConfigurationError(
-                f"{gateway!r} is not a gateway. The order is Session(run_id, gateway, "
-                "checkpointer), and a provider goes inside LocalGateway(...)."
+                f"{gateway!r} is not a gateway or a provider. The order is Session(run_id, "
+                "gateway, checkpointer), and a model's name goes in Agent(model=...)."
             )
         if checkpointer is not None and not hasattr(checkpointer, "claim"):
             raise ConfigurationError(
                 f"{checkpointer!r} is not a store. For a file, use SqliteCheckpointer(path)."
             )
         self.run_id = f"run-{secrets.token_hex(8)}" if run_id is None else checked_run_id(run_id)
-        self.gateway = gateway
+        self.gateway = cast("Gateway | None", gateway)
         self.checkpointer = MemoryCheckpointer() if checkpointer is None else checkpointer
         self.deps = deps
         self.accept_changes = accept_changes

@@ -11,6 +11,7 @@ from synaptum import (
     Limits,
     ProviderError,
     Risk,
+    Sampling,
     Status,
 )
 from synaptum.context.edits import Summary
@@ -59,6 +60,7 @@ AGENT = [
     ([r.ModelStarted(0), r.ModelFailed(0, "busy")], {}, "ASK_MODEL"),
     ([reply("done")], {}, "CONCLUDE"),
     ([reply("bad"), r.Corrected("again")], {}, "ASK_MODEL"),
+    ([reply("searching", finish=Finish.PAUSED)], {}, "ASK_MODEL"),
     ([SUMMARY], {}, "ASK_MODEL"),
     ([asks("pay"), done(1)], {}, "ASK_MODEL"),
     ([asks("pay", finish=Finish.REFUSAL)], {}, "CONCLUDE"),
@@ -256,6 +258,39 @@ def test_only_a_tool_that_keeps_failing_by_itself_is_given_up(attempts, raised, 
 )
 def test_which_failures_are_the_messages_own_fault(error, expected):
     assert d.is_refusal(error) is expected
+
+
+@pytest.mark.parametrize(
+    ("error", "then", "expected"),
+    [
+        (ContextOverflow("", status=400), None, True),
+        (ContextOverflow("", status=500), "fallback", True),
+        (ContextOverflow("", status=429), None, True),
+        (ContextOverflow("", status=429), "fallback", False),
+        (ProviderError("", status=429), None, False),
+    ],
+)
+def test_which_failures_shorten_the_history(error, then, expected):
+    assert d.needs_less(error, then) is expected
+
+
+NEXT_TASK = [*reply("done", step=2), r.TaskFinished(), r.TaskStarted(text("more"), "m2")]
+
+
+@pytest.mark.parametrize(
+    ("records", "choice", "expected"),
+    [
+        ([], "required", "required"),
+        ([reply("no call"), r.Corrected("again")], "pay", "pay"),
+        ([asks("pay"), done(1)], "required", None),
+        ([asks("pay"), done(1)], "pay", None),
+        ([asks("pay"), done(1)], "none", "none"),
+        ([asks("pay"), done(1), NEXT_TASK], "pay", "pay"),
+    ],
+)
+def test_a_call_is_forced_until_the_task_has_one(records, choice, expected):
+    sampling = d.sampling_for(state_of(*records).task, Sampling(top_p=1, tool_choice=choice))
+    assert sampling == Sampling(top_p=1, tool_choice=expected)
 
 
 FAILED = r.TaskFailed("no key")

@@ -77,6 +77,7 @@ async def test_counts_follow_the_conventions_and_unmeasured_ones_are_left_out(tr
         "output_tokens": 40,
         "cache_read.input_tokens": 700,
         "cache_creation.input_tokens": 100,
+        "cache_write.input_tokens": 100,
         "reasoning.output_tokens": 15,
     }
     assert usage_of(sparse) == usage_of(traces.named("invoke_agent a")[1]) == {"output_tokens": 3}

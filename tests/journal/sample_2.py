@@ -11,6 +11,7 @@ from datetime import timedelta
 from synaptum import (
     Agent,
     Flow,
+    Image,
     Message,
     ProviderError,
     Risk,
@@ -49,8 +50,15 @@ async def order(flow: Flow, euros: int) -> int:
     return paid["paid"] * await flow.call(ask)
 
 
+@tool
+async def look() -> Image:
+    """Look."""
+    return Image(b"\x89PNG", "image/png")
+
+
 chat = Agent("chat", tools=[pay, ask], policy=require_approval())
-AGENTS = [chat, order]
+viewer = Agent("viewer", tools=[look])
+AGENTS = [chat, order, viewer]
 SCRIPT = [
     calls("pay", euros=50),
     ProviderError("no key", status=401),
@@ -85,6 +93,9 @@ async def write(store):
     await control.answer(store, "chat", "000004-tool", 1, by="customer")
     await send("And then this.", "m4")
     await runner.advance(await runner.submit(order, 2, run_id="order"))
+
+    refused = FakeGateway(calls("look"), ProviderError("Bad image.", status=400), "I cannot see.")
+    await viewer.run("Look.", session=Session("viewer", refused, store))
 
     await control.import_run(store, (sample.KEPT / "format-1/failed.jsonl").read_bytes())
     with suppress(SynaptumError):

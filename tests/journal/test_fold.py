@@ -4,9 +4,9 @@
 
 import pytest
 
-from synaptum import Finish, JournalError, Message, Role, Sampling, ToolCall, Usage
+from synaptum import Finish, Image, JournalError, Message, Role, Sampling, ToolCall, Usage
 from synaptum.context.cap import Cut
-from synaptum.context.edits import Aim, Mask, Summary
+from synaptum.context.edits import Aim, DropFiles, Mask, Recut, Summary
 from synaptum.journal import records as r
 from synaptum.journal.fold import fold
 from tests.journal.records import (
@@ -35,6 +35,9 @@ EDIT = r.ApprovalEdited(1, "digest", True, "finance", arguments={"euros": 5})
 REQUEST = r.ApprovalRequested(1, "digest", "why", {"to": "x"})
 UNKNOWN = [*asks("pay"), r.ToolStarted(1)]
 REPEATED = [*asks("pay"), r.ToolStarted(1, True), r.ToolLost(1, "x", "OSError", repeat=True)]
+PICTURE = (*text("abcdef"), Image(b"\x89PNG", "image/png"))
+PICTURES = [*asks("t", "t"), *[each for n in (1, 2) for each in (r.ToolStarted(n), r.ToolFinished(n, PICTURE))]]  # fmt: skip
+DROP = r.Compacted(DropFiles(("000001-tool",), "[{type}]"))
 
 
 def fails(then=None, overflow=False, step=0, **started):
@@ -77,9 +80,10 @@ TRANSITIONS = [
     ([fails(overflow=True), reply("x")], "s.overflows, s.all_overflows", (0, 1)),
     ([fails(overflow=True), r.Compacted(Aim(1)), FAILED], "s.overflows, s.history.aim", (0, None)),
     # Replies and what they cost.
-    ([reply("x")], "s.tokens, s.bills, t.usage.input, t.turns, s.outcomes, s.last_measured[1]", (12, [("m", Usage(10, 2))], 10, 1, 1, 10)),
+    ([reply("x")], "s.tokens, s.bills, t.usage.input, t.turns, s.outcomes, s.last_measured[1]", (12, [("m", Usage(10, 2), None)], 10, 1, 1, 10)),
     ([asks("t"), done(1), reply("x", step=2)], "s.tokens, t.usage.output, t.turns, t.turn.done", (24, 4, 2, 8)),
     ([r.ModelStarted(0, "spare"), reply("x", model="spare-1")[1]], "s.bills[0][0]", "spare"),
+    ([reply("x", host="api.groq.com")], "s.bills[0].host", "api.groq.com"),
     ([r.PrefixSet(model=None), reply("x", model="served")], "s.bills[0][0]", "served"),
     ([r.PrefixSet(system="sixsix"), reply("12345", usage=Usage())], "s.bills[0][1], s.last_measured, t.usage.input", (Usage(2, 2, estimated=True), None, None)),
     ([reply("12345", usage=Usage(input=7))], "s.bills[0][1]", Usage(7, 2, estimated=True)),
@@ -110,6 +114,9 @@ TRANSITIONS = [
     ([asks("t", "t"), done(2, "b"), done(1, "a")], "seen(s)[2], s.calls, s.unfinished, s.to_resolve", ("a|b", [], 0, {})),
     ([asks("t"), r.ToolFinished(1, text("abcdef"), True, Cut(1, "…", 1), note="[n]")], "seen(s)[2], c.result.text, c.seen.is_error, c.result.is_error, c.seen.call_id", ("[n]a…f", "abcdef", True, True, "c0")),
     ([asks("child"), r.ToolFinished(1, text("x"), usage=Usage(5, 1), at=9.0)], "t.usage.input, c.usage.input, c.at, c.id", (15, 5, 9.0, "000001-delegate")),
+    ([PICTURES, DROP], "seen(s)[2], [len(each.content) for each in s.history.messages[2].results]", ("abcdef[image/png]|abcdef", [2, 2])),
+    ([PICTURES, fails(step=3), DROP], "type(t.turn.attempts[0].request().messages[2].results[0].content[1]), type(c.result.content[1])", (Image, Image)),
+    ([PICTURES, DROP, r.Compacted(Recut({"000001-tool": Cut(1, "~", 1)}))], "{type(part).__name__ for part in s.history.messages[2].results[0].content}", {"Text"}),
     ([asks("t"), done(1, "x" * 300), reply("x", step=2), r.Compacted(Mask(1, "{step}"))], "seen(s)[2], t.turn.attempts[0].request().messages[2].results[0].text", ("000001-tool", "x" * 300)),
     # Approvals: the first decision about this very call stands.
     ([asks("t"), REQUEST], "c.awaits_approval, c.arguments", (True, {"to": "x"})),

@@ -135,7 +135,7 @@ async def test_a_stream_is_complete_only_at_message_stop(read):
         ("refusal", Finish.REFUSAL),
         ("pause_turn", Finish.PAUSED),
         ("model_context_window_exceeded", Finish.LENGTH),
-        ("schema_enforcement_failed", Finish.UNKNOWN),
+        ("a_new_reason", Finish.UNKNOWN),
     ],
 )
 async def test_the_stop_reason_is_mapped_and_kept(read, reason, expected):

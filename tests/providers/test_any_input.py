@@ -19,6 +19,7 @@ from synaptum.providers.http.events import Event, EventReader
 from synaptum.providers.responses.reply import ResponsesReply
 from synaptum.providers.responses.transcript import ResponsesTranscript
 from synaptum.values.errors import ProviderError
+from synaptum.values.vendors import UNKNOWN
 from tests.providers.wire import journaled, request, results_for, thinks_and_calls, user
 
 PROTOCOLS = {
@@ -105,7 +106,7 @@ def test_a_damaged_reply_is_an_error_of_ours_or_can_be_journaled_and_sent_back(p
         assert journaled(response) == response
         history = user("Hi"), response.message, results_for(response.message)
         for _, transcript in PROTOCOLS.values():
-            transcript("h", request()).catch_up(history)
+            transcript("h", UNKNOWN, request()).catch_up(history)
 
     check()
 

@@ -72,8 +72,7 @@ async def test_a_vendors_key_goes_to_no_other_server(provider_with, server, prot
 
 def test_a_vendors_key_is_the_default_for_its_own_server(provider_with):
     provider_with(OPENAI_API_KEY="one", ANTHROPIC_API_KEY="other")
-    assert OpenAIChat()._headers() == {"authorization": "Bearer one"}
-    assert Anthropic()._headers()["x-api-key"] == "other"
+    assert (OpenAIChat()._key, Anthropic()._key) == ("one", "other")
 
 
 def test_the_same_settings_give_the_same_provider(provider_with):

@@ -19,6 +19,13 @@ class Recut(Value, frozen=True, tag="recut"):
     cuts: dict[str, Cut]
 
 
+class DropFiles(Value, frozen=True, tag="drop_files"):
+    """Replace each picture and document in these steps' results with `notice`, which has {type}."""
+
+    steps: tuple[str, ...]
+    notice: str
+
+
 class Aim(Value, frozen=True, tag="aim"):
     """The history is to get down to `chars` before the model is asked again."""
 
@@ -39,4 +46,4 @@ class Summary(Value, frozen=True):
     max_chars: int
 
 
-Edit = Mask | Recut | Aim
+Edit = Mask | Recut | DropFiles | Aim

@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 
 from synaptum.context.cap import apply_cut
-from synaptum.context.edits import Aim, Edit, Mask, Summary
+from synaptum.context.edits import Aim, DropFiles, Edit, Mask, Summary
 from synaptum.context.size import message_chars, part_chars
 from synaptum.values.messages import Message, Role, Text, ToolCall, ToolResult
 
@@ -108,6 +108,11 @@ class History:
         if isinstance(edit, Mask):
             slots, self.slots = self.slots[: edit.count], self.slots[edit.count :]
             changes = [(slot, _masked(slot, edit.notice)) for slot in slots]
+        elif isinstance(edit, DropFiles):
+            slots = [slot for slot in self.slots if slot.step_id in edit.steps]
+            changes = [(slot, _without_files(self._seen(slot), edit.notice)) for slot in slots]
+            for slot in slots:  # A later cut starts from the whole result.
+                slot.whole = _without_files(slot.whole, edit.notice)
         else:
             slots = [slot for slot in self.slots if slot.step_id in edit.cuts]
             changes = [(slot, apply_cut(slot.whole, edit.cuts[slot.step_id])) for slot in slots]
@@ -146,6 +151,9 @@ class History:
                 yield Message(Role.TOOL, tuple(noted(r, notes.get(id)) for id, r, _ in argument))
             elif isinstance(argument, Message):
                 yield argument
+
+    def _seen(self, slot: Slot) -> ToolResult:
+        return self.messages[slot.index].results[slot.part]
 
     def _replay(self, other: History, mark: int) -> History:
         for change, *arguments in self.log[len(other.log) : mark]:
@@ -191,6 +199,13 @@ def noted(result: ToolResult, note: str | None) -> ToolResult:
 def _masked(slot: Slot, notice: str) -> ToolResult:
     text = notice.replace("{step}", slot.step_id).replace("{chars}", str(len(slot.whole.text)))
     return ToolResult.of(slot.whole.call_id, text, is_error=slot.whole.is_error)
+
+
+def _without_files(result: ToolResult, notice: str) -> ToolResult:
+    texts = [part for part in result.content if isinstance(part, Text)]
+    types = [part.media_type for part in result.content if not isinstance(part, Text)]
+    notes = [Text(notice.replace("{type}", each)) for each in types]
+    return ToolResult(result.call_id, (*texts, *notes), result.is_error)
 
 
 def _lines(message: Message) -> Iterator[str]:

@@ -51,6 +51,7 @@ class _Reply(NamedTuple):
     agent: str
     model: str | None
     usage: Usage
+    host: str | None
 
 
 @dataclass
@@ -116,7 +117,8 @@ async def costs(
         for reply in await _paid_for(store, run, first.at if first else 0):
             if start <= reply.at < end:
                 key = tuple(_value(name, reply, first.tags if first else {}) for name in names)
-                totals[key].add(run.run_id, reply.usage, cost_of(reply.usage, reply.model, prices))
+                cost = cost_of(reply.usage, reply.model, prices, reply.host)
+                totals[key].add(run.run_id, reply.usage, cost)
     keys = sorted(totals, key=lambda key: [(value is None, value) for value in key])
     return [totals[key].of(dict(zip(names, key, strict=True))) for key in keys]
 
@@ -156,6 +158,7 @@ def _replies(run: RunState, path: str = "") -> Iterator[_Reply]:
     for turn in run._state.steps:
         if isinstance(turn, Turn) and turn.response:
             model = turn.attempts[-1].prefix.model or turn.response.model
-            yield _Reply(path + turn.id, turn.at, run.agent, model, turn.response.usage)
+            usage, host = turn.response.usage, turn.response.host
+            yield _Reply(path + turn.id, turn.at, run.agent, model, usage, host)
     for step_id, child in run.children.items():
         yield from _replies(child, f"{path}{step_id}/")

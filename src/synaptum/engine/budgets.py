@@ -14,7 +14,7 @@ from synaptum.journal.run_state import RunState
 from synaptum.journal.state import Call
 from synaptum.journal.tree import child_id
 from synaptum.values.errors import ConfigurationError, LimitExceeded, RunNotFound
-from synaptum.values.prices import cost_of
+from synaptum.values.prices import Bill, cost_of
 from synaptum.values.usage import Usage
 from synaptum.values.verdicts import Budget
 
@@ -50,7 +50,7 @@ class Spending:
         self._reserved, self._largest, self._in_flight = Amount(), 0, 0
         self._queue, self._released = asyncio.Lock(), asyncio.Event()
 
-    async def reserve(self, model: str | None, estimate: Usage) -> Amount:
+    async def reserve(self, estimate: Bill) -> Amount:
         """Wait until a turn may start. Raises `LimitExceeded` if it never may."""
         async with self._queue:
             if self._spent is None:
@@ -65,12 +65,12 @@ class Spending:
                     "budget.",
                     run_id,
                 )
-            share = self._amount([(model, estimate)])
+            share = self._amount([estimate])
             share = share._replace(tokens=max(share.tokens, self._largest))
             self._reserved, self._in_flight = self._reserved.plus(share), self._in_flight + 1
             return share
 
-    def release(self, share: Amount, bills: Iterable[tuple[str | None, Usage]]) -> None:
+    def release(self, share: Amount, bills: Iterable[Bill]) -> None:
         self._reserved, self._in_flight = self._reserved.plus(share, -1), self._in_flight - 1
         self._released.set()
         cost = self._amount(bills)
@@ -110,16 +110,16 @@ class Spending:
             total = total.plus(self._of_tree(child))
         return total
 
-    def _amount(self, bills: Iterable[tuple[str | None, Usage]]) -> Amount:
+    def _amount(self, bills: Iterable[Bill]) -> Amount:
         tokens, money = 0, Decimal()
-        for model, usage in bills:
+        for model, usage, host in bills:
             tokens += (usage.input or 0) + (usage.output or 0)
             if self._budget.money is not None:
-                money += self._price(model, usage)
+                money += self._price(model, usage, host)
         return Amount(tokens, money)
 
-    def _price(self, model: str | None, usage: Usage) -> Decimal:
-        cost = cost_of(usage, model, self._budget.prices)
+    def _price(self, model: str | None, usage: Usage, host: str | None) -> Decimal:
+        cost = cost_of(usage, model, self._budget.prices, host)
         if cost is None:
             raise ConfigurationError(
                 f"The price of model {model!r} is unknown, so a budget in money cannot be kept. "

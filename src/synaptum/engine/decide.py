@@ -8,13 +8,15 @@ from enum import IntEnum, auto
 from itertools import takewhile
 from typing import Any, Literal, NamedTuple, Protocol
 
+import msgspec
+
 from synaptum.journal import views
 from synaptum.journal.records import Record, TaskFinished
 from synaptum.journal.state import Call, State, Task
 from synaptum.values.errors import BadAnswer, ContextOverflow, ProviderError
 from synaptum.values.limits import Limits
 from synaptum.values.pending import Pending
-from synaptum.values.requests import Finish
+from synaptum.values.requests import Finish, Sampling
 from synaptum.values.steps import Status
 from synaptum.values.verdicts import Risk
 
@@ -123,7 +125,7 @@ def decide(state: State, local: Local, overlapping: Container[str], now: float) 
         return _next_calls(state, local, overlapping) or _resting(state, now)
     if state.steering:
         return Action.READ_STEERING, []
-    if is_current and reply and not reply.message.calls:
+    if is_current and reply and not reply.message.calls and reply.finish is not Finish.PAUSED:
         return Action.CONCLUDE, []
     return Action.ASK_MODEL, []
 
@@ -224,6 +226,20 @@ def after_model_failure(
     if has_fallback and not task.on_fallback and (error.retryable or is_outage):
         return "fallback"
     return None
+
+
+def needs_less(error: Exception, then: str | None) -> bool:
+    """Whether to shorten the history. A request that is only too large for one model's rate limit
+    goes to the fallback whole, if that is what comes next."""
+    return isinstance(error, ContextOverflow) and not (error.status == 429 and then == "fallback")
+
+
+def sampling_for(task: Task, sampling: Sampling) -> Sampling:
+    """A call is forced until the task has one. Forced on every turn, it could never end."""
+    is_forced = sampling.tool_choice not in (None, "auto", "none")
+    if is_forced and any(isinstance(step, Call) for step in task.steps):
+        return msgspec.structs.replace(sampling, tool_choice=None)
+    return sampling
 
 
 def backoff(failures: int, key: str, limits: Limits, asked: float | None = None) -> float:

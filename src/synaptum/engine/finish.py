@@ -58,7 +58,7 @@ async def conclude(run: ActiveRun, _: list[Call]) -> AsyncGenerator[Event]:
 def _fault(run: ActiveRun, response: Response) -> str | None:
     if response.finish is Finish.LENGTH:
         return "was cut off at the token limit, so it must be shorter"
-    if response.finish in (Finish.PAUSED, Finish.CANCELLED):
+    if response.finish is Finish.CANCELLED:
         return "was interrupted before its end"
     if not response.message.text.strip():
         return "was empty"

@@ -12,12 +12,12 @@ from synaptum.context.size import prefix_chars
 from synaptum.engine.active import ActiveRun
 from synaptum.engine.budgets import RESERVED_REPLY, Amount, Spending
 from synaptum.engine.cleanup import closing
-from synaptum.engine.decide import after_model_failure, backoff
+from synaptum.engine.decide import after_model_failure, backoff, needs_less, sampling_for
 from synaptum.engine.in_flight import Event
 from synaptum.engine.interrupts import Interrupted, Interruptible
 from synaptum.engine.prefix import prefix_for, prefix_record
 from synaptum.engine.replies import answered, cut_short
-from synaptum.engine.window import after_overflow, fit
+from synaptum.engine.window import after_overflow, fit, without_refused_files
 from synaptum.journal import views
 from synaptum.journal.records import ModelFailed, ModelStarted, SteeringRead
 from synaptum.journal.state import Attempt, Call, Turn
@@ -25,10 +25,10 @@ from synaptum.values.deltas import Delta, Discard, TextDelta
 from synaptum.values.errors import (
     BadAnswer,
     ConfigurationError,
-    ContextOverflow,
     LimitExceeded,
     ProviderError,
 )
+from synaptum.values.prices import Bill
 from synaptum.values.requests import ModelContext, Request, Response
 from synaptum.values.text import describe_error
 from synaptum.values.usage import Usage
@@ -47,6 +47,10 @@ async def ask_model(run: ActiveRun, _: list[Call]) -> AsyncGenerator[Event]:
     if owner.unsaved and (run.agent.instructions or (run.budgets and run.parent)):
         await owner.write()
     prefix = run.prefix or await _prefix(run)
+    if run.agent.prefix.sampling.tool_choice:
+        sampling = sampling_for(state.task, run.agent.prefix.sampling)
+        if sampling != prefix.sampling:
+            prefix = msgspec.structs.replace(prefix, sampling=sampling)
     summary = await fit(run, prefix) if run.agent.compaction or state.history.aim else None
     fallback = _fallback(run) if state.task.on_fallback else None
     started = ModelStarted(state.number_for(summary), fallback, summary)
@@ -55,9 +59,7 @@ async def ask_model(run: ActiveRun, _: list[Call]) -> AsyncGenerator[Event]:
     try:
         for budget in run.budgets:
             planned = state.attempt(prefix, started)
-            shares.append(
-                (budget, await budget.reserve(planned.prefix.model, _estimate(run, planned)))
-            )
+            shares.append((budget, await budget.reserve(_estimate(run, planned))))
         if not run.is_quiet:
             planned = state.attempt(prefix, started)
             yield views.model_step(state.run_id, Turn(started.step, summary), planned)
@@ -157,10 +159,10 @@ class _Reply:
             _warn_if_truncated(run, turn, record.response)
             await (run.owner.hold if run.is_quiet else run.owner.write)(record)
             return None
-        overflow = isinstance(outcome, ContextOverflow)
-        shrinking = after_overflow(run) if overflow else []
         has_fallback = _fallback(run) is not None
         then = after_model_failure(run.state.task, outcome, run.agent.limits, has_fallback)
+        overflow = needs_less(outcome, then)
+        shrinking = after_overflow(run) if overflow else without_refused_files(run, turn, outcome)
         failed = ModelFailed(
             turn.number, describe_error(outcome), overflow, None if shrinking else then
         )
@@ -210,9 +212,12 @@ def _fallback(run: ActiveRun) -> str | None:
     return name if name and isinstance(name, str) else None
 
 
-def _estimate(run: ActiveRun, attempt: Attempt) -> Usage:
+def _estimate(run: ActiveRun, attempt: Attempt) -> Bill:
     read = int((prefix_chars(attempt.prefix) + attempt.chars) / run.state.chars_per_token) + 1
-    return Usage(read, attempt.prefix.sampling.max_tokens or RESERVED_REPLY)
+    usage = Usage(read, attempt.prefix.sampling.max_tokens or RESERVED_REPLY)
+    find = getattr(run.gateway, "destination", None)
+    host = find(attempt.prefix.model, run.state.task.on_fallback).host if find else None
+    return Bill(attempt.prefix.model, usage, host)
 
 
 def _warn_if_truncated(run: ActiveRun, turn: Turn, response: Response) -> None:

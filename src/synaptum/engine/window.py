@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
+import logging
+
 from synaptum.context.compaction import aim_at, next_edit, room_for_history
 from synaptum.context.edits import Summary
+from synaptum.context.files import after_refused_file
 from synaptum.context.size import prefix_chars, tokens
 from synaptum.engine.active import ActiveRun
 from synaptum.journal.records import Compacted, Record
+from synaptum.journal.state import Turn
 from synaptum.values.errors import ContextOverflow
 from synaptum.values.requests import Request
 
 # Each overflow halves the history, so this many bring it to 3% of what first failed.
 _MOST_OVERFLOWS = 5
+
+_log = logging.getLogger("synaptum")
 
 
 async def fit(run: ActiveRun, prefix: Request) -> Summary | None:
@@ -38,6 +44,15 @@ def after_overflow(run: ActiveRun) -> list[Record]:
         return []
     size = min(history.chars, history.aim[0]) if history.aim else history.chars
     return [Compacted(aim_at(history, size, 0.5))]
+
+
+def without_refused_files(run: ActiveRun, turn: Turn, error: Exception) -> list[Record]:
+    """What to journal with an error that a file in a result has caused. Nothing for any other."""
+    edit = None if turn.summary else after_refused_file(run.state.history, error)
+    if edit is None:
+        return []
+    _log.warning("The model goes on without the files of %s. %s", ", ".join(edit.steps), error)
+    return [Compacted(edit)]
 
 
 def _tokens(run: ActiveRun, prefix: Request) -> int:

@@ -10,9 +10,10 @@ from synaptum.tools.arguments import bind
 from synaptum.tools.context import ToolContext
 from synaptum.tools.tool import AnyTool, by_name, run_tool
 from synaptum.values.deltas import Delta
-from synaptum.values.errors import ConfigurationError, ToolError
+from synaptum.values.errors import ToolError
 from synaptum.values.messages import ToolCall, ToolResult
 from synaptum.values.requests import ModelContext, Request, Response
+from synaptum.values.vendors import no_model
 
 _log = logging.getLogger("synaptum")
 
@@ -60,17 +61,10 @@ class RunsTools:
 
 
 class NoModel(RunsTools):
-    """The gateway of a workflow that was given none. Its tools need no model."""
+    """The gateway of work on a run that asks no model."""
 
     async def invoke_model(self, request: Request, ctx: ModelContext) -> Response:
         raise no_model()
 
     def stream_model(self, request: Request, ctx: ModelContext) -> AsyncIterator[Delta | Response]:
         raise no_model()
-
-
-def no_model() -> ConfigurationError:
-    return ConfigurationError(
-        "There is no model to talk to. Set SYNAPTUM_BASE_URL and SYNAPTUM_MODEL, or pass "
-        "Session(gateway=...); synaptum.testing has a scripted one."
-    )

@@ -10,6 +10,7 @@ from synaptum.tools.tool import AnyTool
 from synaptum.values.deltas import Delta
 from synaptum.values.errors import ConfigurationError
 from synaptum.values.requests import ModelContext, Request, Response
+from synaptum.values.vendors import Destination, split_model
 
 
 class Provider(Protocol):
@@ -27,29 +28,51 @@ class LocalGateway(RunsTools):
     """Calls a provider from `synaptum.providers`, and runs tools in this process.
 
     Args:
-        model: The provider.
+        model: The provider, or a model's name with its vendor, such as `"openai:gpt-5"`.
         tools: Stand-ins for the agent's tools with the same names. By default its own are run.
-        fallback: A provider to try for a turn when the first one's retries are used up.
+        fallback: Another, to try for a turn when the first one's retries are used up.
     """
 
     def __init__(
-        self, model: Provider, *, tools: Iterable[AnyTool] = (), fallback: Provider | None = None
+        self,
+        model: Provider | str,
+        *,
+        tools: Iterable[AnyTool] = (),
+        fallback: Provider | str | None = None,
     ) -> None:
         super().__init__(tools)
-        for provider in (model, fallback or model):
-            if not hasattr(provider, "complete"):
-                raise ConfigurationError(
-                    f"LocalGateway takes a provider, not {provider!r}. Make one with a class of "
-                    "synaptum.providers, such as OpenAIChat('my-model', base_url=...)."
-                )
-        if fallback is not None and not fallback.model:
+        first = _as_provider(model)
+        second = None if fallback is None else _as_provider(fallback)
+        if second is not None and not second.model:
             raise ConfigurationError("The fallback provider names no model. Give it one.")
-        self._first, self._second = model, fallback or model
-        self.model = model.model
-        self.fallback = fallback.model if fallback else None
+        self._first, self._second = first, second or first
+        self.model = first.model
+        self.fallback = second.model if second else None
+
+    def destination(self, model: str | None, is_fallback: bool = False) -> Destination:
+        """The `provider` and `host` that a request for `model` would go to, if known."""
+        find = getattr(self._second if is_fallback else self._first, "_destination", None)
+        return find(model) if find else Destination()
 
     async def invoke_model(self, request: Request, ctx: ModelContext) -> Response:
         return await (self._second if ctx.fallback else self._first).complete(request, ctx)
 
     def stream_model(self, request: Request, ctx: ModelContext) -> AsyncIterator[Delta | Response]:
         return (self._second if ctx.fallback else self._first).stream(request, ctx)
+
+
+def _as_provider(given: Provider | str) -> Provider:
+    if isinstance(given, str) and split_model(given)[0]:
+        # Imported here so that a program with a scripted gateway does not load every provider.
+        from synaptum.providers.prefixes import ByPrefix
+
+        provider = ByPrefix(given)
+        provider.resolve(given)  # A fallback's missing key must not wait for an outage to be seen.
+        return provider
+    if isinstance(given, str) or not hasattr(given, "complete"):
+        raise ConfigurationError(
+            f"LocalGateway takes a provider, not {given!r}. Make one with a class of "
+            "synaptum.providers, such as OpenAIChat('my-model', base_url=...), or start the "
+            "model's name with its vendor, as in 'openai:gpt-5'."
+        )
+    return given

@@ -20,6 +20,7 @@ from synaptum.journal import records as r
 from synaptum.journal.codec import damaged, require_format
 from synaptum.journal.state import Attempt, Call, State, Task, Turn
 from synaptum.values.messages import Message, Role, Text, ToolCall, ToolResult
+from synaptum.values.prices import Bill
 from synaptum.values.requests import Finish, Request, Response
 
 PREFIX_PARTS = ("model", "system", "tools", "output", "sampling")
@@ -211,7 +212,7 @@ def _bill(state: State, attempt: Attempt, response: Response) -> None:
         read = tokens(prefix_chars(attempt.prefix) + attempt.chars) if read is None else read
         written = tokens(message_chars(response.message)) if written is None else written
         usage = msgspec.structs.replace(usage, input=read, output=written, estimated=True)
-    state.bills.append((attempt.prefix.model or response.model, usage))
+    state.bills.append(Bill(attempt.prefix.model or response.model, usage, response.host))
     state.tokens += read + written
 
 

@@ -29,6 +29,7 @@ from synaptum.journal.records import (
 )
 from synaptum.journal.tree import child_id
 from synaptum.values.messages import Content, Message, Text, ToolCall, ToolResult
+from synaptum.values.prices import Bill
 from synaptum.values.requests import Request, Response
 from synaptum.values.usage import NO_USAGE, Usage
 from synaptum.values.waits import WaitTerms
@@ -269,7 +270,7 @@ class State(msgspec.Struct, eq=False):
     outcomes: int = 0
     overflows: int = 0
     all_overflows: int = 0
-    bills: list[tuple[str | None, Usage]] = msgspec.field(default_factory=list)
+    bills: list[Bill] = msgspec.field(default_factory=list)
     tokens: int = 0
     last_measured: tuple[Attempt, int] | None = None
 

@@ -5,8 +5,10 @@ Retries, fallback and judging the answer belong to the engine, which can journal
 
 from __future__ import annotations
 
+import asyncio
+import inspect
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
 from typing import ClassVar, Generic
 from urllib.parse import SplitResult
 
@@ -24,11 +26,14 @@ from synaptum.providers.settings import (
     tidy,
     variable,
 )
-from synaptum.providers.symptoms import warn_of_call_in_text, warn_of_dropped_input
+from synaptum.providers.symptoms import Measured, warn_of_call_in_text, warn_of_dropped_input
 from synaptum.providers.transcripts import T, Transcripts
 from synaptum.values.deltas import Delta
-from synaptum.values.errors import ProviderError
+from synaptum.values.errors import ConfigurationError, ProviderError
 from synaptum.values.requests import ModelContext, Request, Response
+from synaptum.values.vendors import VENDORS, Destination, Vendor, vendor_at
+
+KeySource = Callable[[], str | Awaitable[str]]
 
 
 class Provider(ABC, Generic[T]):
@@ -38,14 +43,23 @@ class Provider(ABC, Generic[T]):
         model: The model to ask when a request names none.
     """
 
-    def __init__(self, model: str | None, endpoint: Endpoint, transcript: type[T]) -> None:
+    _maker: ClassVar[str]
+
+    def __init__(
+        self, model: str | None, endpoint: Endpoint, transcript: type[T], vendor: Vendor
+    ) -> None:
         self.model = tidy(model)
         self._endpoint = endpoint
+        self._vendor = vendor
         host = endpoint.origin.host
-        self._transcripts = Transcripts(lambda request: transcript(host, request))
+        self._transcripts = Transcripts(lambda request: transcript(host, vendor, request))
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.model!r} at {self._endpoint.shown}>"
+
+    def _destination(self, model: str | None) -> Destination:
+        name = self._vendor.otel_name or self._vendor.prefix or self._maker
+        return Destination(name, self._endpoint.origin.host)
 
     async def complete(self, request: Request, ctx: ModelContext) -> Response:
         """Ask the model once.
@@ -87,7 +101,8 @@ class Provider(ABC, Generic[T]):
         transcript = self._transcripts.take(request)
         try:
             reply = self._reply(request, transcript)
-            async with await self._post(self._body(request, transcript, stream), ctx) as exchange:
+            body = self._body(request, transcript, stream)
+            async with await self._post(body, ctx) as exchange:
                 async for deltas in Reading(exchange, reply):
                     for delta in deltas:
                         yield delta
@@ -99,16 +114,17 @@ class Provider(ABC, Generic[T]):
             self._transcripts.keep(request, transcript)
         warn_of_call_in_text(response)
         if response.usage.input is not None:
-            warn_of_dropped_input(request, transcript.input_tokens, response.usage.input)
-            transcript.input_tokens = response.usage.input
+            measured = Measured(len(body), response.usage.input)
+            warn_of_dropped_input(request, transcript.measured, measured)
+            transcript.measured = measured
+        for delta in reply.new_deltas():
+            yield delta
         yield response
 
 
 class KeyedProvider(Provider[T]):
-    """A provider of a vendor's protocol, which other servers speak too, with a fixed API key."""
+    """A provider of a vendor's protocol, which other servers speak too, with an API key."""
 
-    _vendor_url: ClassVar[str]
-    _vendor_key: ClassVar[str]
     _route: ClassVar[str]
     _transcript: type[T]
 
@@ -117,10 +133,12 @@ class KeyedProvider(Provider[T]):
         model: str | None = None,
         *,
         base_url: str | None = None,
-        api_key: str | None = None,
+        api_key: str | KeySource | None = None,
         connect_timeout: float = CONNECT_TIMEOUT,
         read_timeout: float = READ_TIMEOUT,
         total_timeout: float | None = None,
+        headers: Mapping[str, str] | None = None,
+        _vendor: Vendor | None = None,
     ) -> None:
         """Check the settings. Nothing connects yet.
 
@@ -129,35 +147,62 @@ class KeyedProvider(Provider[T]):
             base_url: Where the API is, usually ending in `/v1`. By default, the vendor's own.
             api_key: The key, if the server wants one. For the vendor's own server, and no other,
                 the default is its usual variable: `OPENAI_API_KEY` or `ANTHROPIC_API_KEY`.
+                For a token that expires, give a function, which is called before each request.
             connect_timeout: The seconds to wait for a connection.
             read_timeout: The seconds that the server may stay silent.
             total_timeout: The seconds that a whole reply may take, however steadily it arrives.
                 By default an hour, or `read_timeout` if that is longer.
+            headers: More headers to send with every request. They replace ours of the same name.
         """
-        vendor = parse_url(self._vendor_url)
-        base = vendor if base_url is None else parse_url(base_url)
-        self._is_vendor = (base.scheme, base.hostname) == (vendor.scheme, vendor.hostname)
-        self._key = check_key(api_key)
-        if self._is_vendor and not self._key:
-            self._key = check_key(variable(self._vendor_key), self._vendor_key)
-        endpoint = Endpoint(self._url(base), connect_timeout, read_timeout, total_timeout)
-        super().__init__(model, endpoint, self._transcript)
+        maker = VENDORS[self._maker]
+        home = parse_url(maker.url)
+        base = home if base_url is None else parse_url(base_url)
+        self._is_home = (base.scheme, base.hostname) == (home.scheme, home.hostname)
+        self._key = api_key if callable(api_key) else check_key(api_key)
+        if self._is_home and not self._key:
+            self._key = check_key(variable(maker.key_variables[0]), maker.key_variables[0])
+        self._key_advice = (
+            f"check {' or '.join(_vendor.key_variables)}"
+            if _vendor
+            else "pass api_key to the provider, or set SYNAPTUM_API_KEY"
+        )
+        timeouts = connect_timeout, read_timeout, total_timeout
+        endpoint = Endpoint(self._url(base), *timeouts, headers=headers)
+        vendor = _vendor or vendor_at(endpoint.origin.host)
+        super().__init__(model, endpoint, self._transcript, vendor)
 
     def _url(self, base: SplitResult) -> SplitResult:
         return base._replace(path=base.path.removesuffix(self._route) + self._route)
 
-    def _headers(self) -> dict[str, str]:
-        return {"authorization": f"Bearer {self._key}"} if self._key else {}
+    def _headers(self, key: str | None) -> dict[str, str]:
+        return {"authorization": f"Bearer {key}"} if key else {}
 
     async def _post(self, body: bytes, ctx: ModelContext) -> Exchange:
-        headers = {"content-type": "application/json", **self._headers()}
-        return await self._endpoint.post(body, headers, [self._key] if self._key else [])
+        key = await self._fresh_key(self._key) if callable(self._key) else self._key
+        headers = {"content-type": "application/json", **self._headers(key)}
+        return await self._endpoint.post(body, headers, [key] if key else [])
+
+    async def _fresh_key(self, source: KeySource) -> str | None:
+        try:
+            async with asyncio.timeout(self._endpoint.total_timeout):
+                # A plain function may fetch its token over the network, which would stop the loop.
+                given = await asyncio.to_thread(source)
+                key = await given if inspect.isawaitable(given) else given
+        except Exception as error:
+            # Its own words may hold a secret, and this error's are journaled.
+            message = f"The api_key function failed with {type(error).__name__}."
+            raise ProviderError(message, retryable=True) from error
+        if not isinstance(key, str):
+            raise ConfigurationError(
+                f"The api_key function returned a {type(key).__name__}. It must return a string."
+            )
+        return check_key(key, "What the api_key function returned")
 
     def _review(self, error: ProviderError, request: Request, ctx: ModelContext) -> None:
         super()._review(error, request, ctx)
         if error.status == 401:
             fault = "The API key was refused" if self._key else "No API key was sent"
-            advise(error, f"{fault}: pass api_key to the provider, or set SYNAPTUM_API_KEY.")
+            advise(error, f"{fault}: {self._key_advice}.")
         elif error.status in (404, 405):
             url = self._endpoint.shown
             fault = "the model's name" if "/v1" in url else "whether the base URL lacks /v1"

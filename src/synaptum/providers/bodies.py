@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import msgspec
 
 from synaptum.providers.loose import Json
 from synaptum.values.errors import ConfigurationError
-from synaptum.values.requests import Sampling
+from synaptum.values.requests import Request, Sampling
 
 # These hold settings of the user's beside ours, so `extra` adds to them instead of replacing them.
 _SHARED = ("tools", "include", "text", "output_config")
@@ -30,6 +30,21 @@ def encode_body(fields: Json, sampling: Sampling, history: str, items: Sequence[
             f"The request cannot be written as JSON: {error}. Check Sampling.extra."
         ) from None
     return b"".join((head, b",".join(items), b"]}"))
+
+
+def tool_choice(request: Request, words: Json, by_name: Callable[[str], Json]) -> object:
+    """`Sampling.tool_choice` in a protocol's terms. `words` has those that it spells its way."""
+    choice = request.sampling.tool_choice
+    if choice is None or not request.tools:
+        return None
+    if choice in ("auto", "none", "required"):
+        return words.get(choice, choice)
+    if choice not in (names := [tool.name for tool in request.tools]):
+        raise ConfigurationError(
+            f"Sampling.tool_choice is {choice!r}. Give 'auto', 'none', 'required' or the name of "
+            f"a tool: {', '.join(names)}."
+        )
+    return by_name(choice)
 
 
 def _merged(ours: object, theirs: object) -> object:

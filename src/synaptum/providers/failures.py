@@ -20,7 +20,13 @@ _OVERFLOW = re.compile(
     r"|maximum (?:context|prompt|allowed input) length|(?:prompt|input) (?:is )?too long"
     r"|input token count.{0,40}exceeds|too many input tokens|exceeded model token limit"
     r"|reduce the length of the (?:messages|prompt|input)"
+    r"|too_many_prompt_tokens|requested_too_many_tokens|length of all messages is too long"
 )
+_RATE_LIMIT = re.compile(r"(?i)\blimit:? (\d{1,12}),(?: used:? \d+,)? requested:? ~?(\d{1,12})")
+# Groq's 400s for what the model wrote. The request was good, and the next reply may be.
+_MODELS_FAULT = ("tool_use_failed", "output_parse_failed", "json_validate_failed")
+_WAIT = re.compile(r"(?i)(?:try again|retry) (?:in|after) ((?:[\d.]{1,20} ?(?:ms|h|m(?!il)|s))+)")
+_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
 _OUT_OF_CREDIT = re.compile(
     r"(?i)insufficient[ _](?:quota|balance|credit|funds)|spend(?:ing)?[ _-](?:cap|limit)"
     r"|credit balance|api usage limits|billing_(?:hard_limit|not_active|error)"
@@ -43,9 +49,16 @@ def failure(
     evidence = f"{code} {string(detail.get('type'))} {message}"
     wait = _retry_after(headers, detail)
 
-    overflow = status == 413 or (status != 429 and bool(_OVERFLOW.search(evidence)))
+    sizes = _RATE_LIMIT.search(message)
+    never_passes = sizes is not None and int(sizes[2]) > int(sizes[1])
+    overflow = never_passes or status == 413 or (status != 429 and bool(_OVERFLOW.search(evidence)))
+    if never_passes:
+        message += "\nOne request is larger than the rate limit, so waiting cannot help. Lower "
+        message += "Sampling(max_tokens=...), or have the limit raised."
     if overflow or (wait is None and _OUT_OF_CREDIT.search(evidence)):
         retryable = False
+    elif code in _MODELS_FAULT:
+        retryable = True
     elif (verdict := headers.get("x-should-retry")) in ("true", "false"):
         retryable = verdict == "true"
     elif status:
@@ -125,7 +138,17 @@ def _retry_after(headers: Mapping[str, str], detail: Json) -> float | None:
         with suppress(ValueError):
             if math.isfinite(seconds := float(str(value))):
                 return max(0.0, seconds * unit)
-    return _seconds_until(headers.get("retry-after"))
+    by_date = _seconds_until(headers.get("retry-after"))
+    return _wait_in_body(detail) if by_date is None else by_date
+
+
+def _wait_in_body(detail: Json) -> float | None:
+    """Gemini gives it as RetryInfo, and OpenAI, Azure and Groq in words, such as "1m30.5s"."""
+    delays = [string(each.get("retryDelay")) for each in mappings(detail.get("details"))]
+    for delay in [*delays, *_WAIT.findall(_message(detail))]:
+        if spans := re.findall(r"(\d{1,12}(?:\.\d+)?) ?(ms|[hms])", delay[:100].lower()):
+            return sum(float(number) * _SECONDS[unit] for number, unit in spans)
+    return None
 
 
 def _seconds_until(date: str | None) -> float | None:

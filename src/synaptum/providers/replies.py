@@ -12,7 +12,8 @@ from typing import ClassVar, TypeVar
 from synaptum.providers.failures import cut_short, failure
 from synaptum.providers.http.events import Event
 from synaptum.providers.loose import Json, is_too_deep, load, mapping, storable, string
-from synaptum.values.deltas import Delta, ReasoningDelta, TextDelta, ToolCallDelta
+from synaptum.providers.thinking import InlineThinking, with_thinking_apart
+from synaptum.values.deltas import Delta, ReasoningDelta, ToolCallDelta
 from synaptum.values.errors import ProviderError
 from synaptum.values.messages import Message, Opaque, Part, Reasoning, Role, Text, ToolCall
 from synaptum.values.requests import Finish, Response
@@ -36,7 +37,9 @@ _FINISHES = {
 MAX_PARTS = 10_000
 """The most calls, blocks or items in a reply. Each takes far more memory than its bytes."""
 
-_FAILURES = ("error", "failed", "abort", "cancelled", "insufficient_system_resource")
+# A reply that ends with one of these is no answer, and none of its calls may run.
+_FAILURES = {"error", "failed", "abort", "cancelled", "insufficient_system_resource"}
+_FAILURES |= {"schema_enforcement_failed", "malformed_function_call"}
 
 _P = TypeVar("_P")
 
@@ -84,6 +87,7 @@ class Reply(ABC):
     def __init__(self, origin: Json) -> None:
         self._origin = origin
         self._deltas: list[Delta] = []
+        self._thinking = InlineThinking()
         self._counts: dict[str, int] = {}
         self._model = ""
         self._id = ""
@@ -119,7 +123,7 @@ class Reply(ABC):
             raise failure(body)
         self._read_body(body)
         self.ended = True
-        return self._new_deltas()
+        return self.new_deltas()
 
     def take_event(self, event: Event) -> list[Delta]:
         """Read one event of a stream."""
@@ -133,14 +137,21 @@ class Reply(ABC):
         if fields.get("error") or "error" in (kind, event.name, fields.get("object")):
             raise failure(fields)
         self._read_event(kind, fields)
-        return self._new_deltas()
+        return self.new_deltas()
 
     def response(self, request_id: str | None) -> Response:
         if not self.complete:
             raise cut_short()
-        if self._reason.lower() in _FAILURES:
+        if self._reason.lower().rpartition(" ")[2] in _FAILURES:  # Gemini puts a label before it.
             raise failure({"code": self._reason, "message": "It gave up on the reply."})
+        finish = Finish.REFUSAL if self._refused else self._finish()
         parts, fields = self._parts(), self._message_fields()
+        # Some models go straight from their thinking to a call, and never close the tag.
+        is_cut = finish is Finish.LENGTH or any(isinstance(part, ToolCall) for part in parts)
+        parts = with_thinking_apart(parts, is_cut)
+        self._deltas += self._thinking.close(is_cut)
+        if finish is Finish.PAUSED:
+            fields["paused"] = True
         plain = not fields and all(isinstance(part, Text) and not part.opaque for part in parts)
         usage = self._usage()
         return Response(
@@ -149,16 +160,18 @@ class Reply(ABC):
             ),
             # No prompt is free: a server that counts nothing fills its usage with zeros.
             Usage() if usage.input == 0 and not usage.output else usage,
-            Finish.REFUSAL if self._refused else self._finish(),
+            finish,
             self._reason or None,
             self._model or None,
             request_id or self._id or None,
+            self._id or None,
+            self._origin.get("host"),
         )
 
     def _finish(self) -> Finish:
         return _FINISHES.get(self._reason.lower() or "stop", Finish.UNKNOWN)
 
-    def _new_deltas(self) -> list[Delta]:
+    def new_deltas(self) -> list[Delta]:
         deltas, self._deltas = self._deltas, []
         return deltas
 
@@ -172,7 +185,7 @@ class Reply(ABC):
 
     def _add_text(self, pieces: Pieces, fragment: object) -> None:
         if text := pieces.add(fragment):
-            self._deltas.append(TextDelta(text))
+            self._deltas += self._thinking.feed(text)
 
     def _add_reasoning(self, pieces: Pieces, fragment: object) -> None:
         if text := pieces.add(fragment):

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 import os
+import re
+from collections.abc import Mapping
 from urllib.parse import SplitResult, urlsplit
 
 from synaptum.values.errors import ConfigurationError
@@ -57,6 +59,21 @@ def check_key(key: str | None, setting: str = "api_key") -> str | None:
             "Copy it again."
         )
     return key
+
+
+def check_headers(headers: Mapping[str, str] | None) -> dict[str, str]:
+    checked = {}
+    for name, value in (headers or {}).items():
+        if not (isinstance(name, str) and re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII)):
+            raise ConfigurationError(
+                "A name in headers cannot be sent. Write them like {'X-Team': 'billing'}."
+            )
+        if name.lower() in ("content-length", "transfer-encoding", "accept-encoding"):
+            raise ConfigurationError(f"headers sets {name}, which Synaptum fills in.")
+        if not isinstance(value, str):
+            raise ConfigurationError(f"The header {name} must be a string. Use str().")
+        checked[name.lower()] = check_key(value, f"The header {name}") or ""
+    return checked
 
 
 def check_seconds(seconds: float, setting: str) -> float:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import re
+from typing import NamedTuple
 
 from synaptum.values.messages import Reasoning, Role
 from synaptum.values.requests import Request, Response
@@ -13,6 +14,15 @@ log = logging.getLogger("synaptum")
 _CALL_MARKUP = re.compile(
     r"<tool_call>|<function=|\[TOOL_CALLS\]|<\|(?:python_tag|tool_calls?\w*)\|>|<｜tool▁call"
 )
+# More than a server could add to a prompt without counting one token.
+_GROWTH = 1_000
+
+
+class Measured(NamedTuple):
+    """The size of a request, and what the server counted in it."""
+
+    bytes: int = 0
+    tokens: int = 0
 
 
 def warn_of_call_in_text(response: Response) -> None:
@@ -26,15 +36,16 @@ def warn_of_call_in_text(response: Response) -> None:
         )
 
 
-def warn_of_dropped_input(request: Request, before: int, now: int) -> None:
+def warn_of_dropped_input(request: Request, before: Measured, now: Measured) -> None:
     """Ollama cuts a prompt that does not fit, and answers as if it had read it all."""
-    if now < before and not _sheds_reasoning(request):
+    is_flat = now.tokens == before.tokens > 0 and now.bytes > before.bytes + _GROWTH
+    if (is_flat or now.tokens < before.tokens) and not _sheds_reasoning(request):
         log.warning(
             "The conversation grew, but the server counted %d input tokens after %d. It is "
             "probably dropping part of the prompt: give it a larger context window "
             "(for Ollama, OLLAMA_CONTEXT_LENGTH).",
-            now,
-            before,
+            now.tokens,
+            before.tokens,
         )
 
 

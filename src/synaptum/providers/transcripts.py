@@ -18,6 +18,7 @@ import msgspec
 from synaptum.providers.attachments import IMAGES, PDF, task_content
 from synaptum.providers.loose import Json, mapping
 from synaptum.providers.schemas import legal_name
+from synaptum.providers.symptoms import Measured
 from synaptum.values.messages import (
     Content,
     Message,
@@ -29,6 +30,7 @@ from synaptum.values.messages import (
     ToolResult,
 )
 from synaptum.values.requests import Request, ToolDefinition
+from synaptum.values.vendors import Vendor
 
 # The one form of id that every server takes, Mistral included.
 _UNIVERSAL_ID = re.compile(r"[A-Za-z0-9]{9}")
@@ -40,22 +42,24 @@ encode = msgspec.json.Encoder().encode
 class Transcript(ABC):
     """The encoded tools and messages of a conversation with the server at `host`.
 
-    A server gets back its own call ids and opaque fields. Another's are left out or replaced, so
-    a run can move between servers, also when both speak the same protocol.
+    A model gets back its own call ids, reasoning and opaque fields. Another's are left out or
+    replaced, so a run can move between models, also when both are on the same server.
     """
 
     protocol: ClassVar[str]
     carried: ClassVar[tuple[str, ...]] = (*IMAGES, PDF)
+    resumes_pauses: ClassVar[bool] = False
 
-    def __init__(self, host: str, request: Request) -> None:
-        self._host = host
+    def __init__(self, host: str, vendor: Vendor, request: Request) -> None:
+        self._author: Json = {"host": host, "model": request.model}
+        self._vendor = vendor
         self._prefix = _prefix(request)
         self._sources: list[weakref.ref[Message]] = []
         self._sent_ids: dict[str, str] = {}
         self._used_ids: set[str] = set()
         self.tools = [msgspec.Raw(encode(self._tool(tool))) for tool in request.tools]
         self.items: list[bytes] = []
-        self.input_tokens = 0
+        self.measured = Measured()
         """What the server counted when it last read this conversation."""
 
     @abstractmethod
@@ -66,14 +70,14 @@ class Transcript(ABC):
 
     @abstractmethod
     def _add_assistant(self, parts: list[Part], fields: Json) -> None:
-        """Add a reply. `fields` is the message's opaque data: empty if another server wrote it."""
+        """Add a reply. `fields` is the message's opaque data: empty if another model wrote it."""
 
     @abstractmethod
     def _add_results(self, results: list[ToolResult]) -> None: ...
 
     def origin(self) -> Json:
         """What a reply to this conversation must remember in order to be sent back."""
-        return {"host": self._host}
+        return dict(self._author)
 
     def leads_to(self, request: Request) -> bool:
         """Whether the request only adds messages to what is encoded."""
@@ -98,7 +102,11 @@ class Transcript(ABC):
 
     def _add_reply(self, message: Message) -> None:
         fields = self._fields(message)
-        own = fields.get("host") == self._host
+        # A reply in an older journal names its host, but not its model.
+        author = {"host": fields.get("host"), "model": fields.get("model", self._author["model"])}
+        own = author == self._author
+        is_paused = any(mapping(each).get("paused") for each in mapping(message.opaque).values())
+        resumes = is_paused and own and self.resumes_pauses
         parts: list[Part] = []
         for part in message.content:
             if isinstance(part, ToolCall):
@@ -107,11 +115,14 @@ class Transcript(ABC):
                 parts.append(part if own else Text(part.text))
             elif isinstance(part, Reasoning) and own:
                 parts.append(part)
-        if all(isinstance(part, Reasoning) for part in parts):
+        if all(isinstance(part, Reasoning) for part in parts) and not (resumes and parts):
             # Servers refuse an empty turn, and leaving it out would put two user turns together.
             self._add_assistant([NO_REPLY], {})
         else:
             self._add_assistant(parts, fields if own else {})
+        if is_paused and not (resumes and parts) and not message.calls:
+            # Other servers refuse a conversation that ends with the model's own turn.
+            self._add_user([Text("Go on.")])
 
     def _sendable_call(self, call: ToolCall, own: bool) -> ToolCall:
         sent = call.id

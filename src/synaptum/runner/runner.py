@@ -90,12 +90,8 @@ class Runner:
             raise ConfigurationError(
                 "This Runner is running already. Enter it only once at a time."
             )
-        needs_model = any(agent._needs_model for agent in self.agents.values())
-        if needs_model and self._make_session is None and not _has_model(self.agents.values()):
-            raise ConfigurationError(
-                "There is no model to talk to. Set SYNAPTUM_BASE_URL and SYNAPTUM_MODEL, or write "
-                "make_session(run_id, store) to return a Session with a gateway."
-            )
+        if self._make_session is None:
+            _require_models(self.agents.values())
         await self.store.heads(())  # A wrong password should stop it now.
         # A run must not inherit the context of whichever request happened to submit it.
         self._context = contextvars.copy_context()
@@ -384,8 +380,15 @@ def _checked(make: MakeSession | None) -> MakeSession | None:
     return make
 
 
-def _has_model(agents: Iterable[Agent[Any]]) -> bool:
-    return gateway_from_environment() is not None
+def _require_models(agents: Iterable[Agent[Any]]) -> None:
+    """A missing model or key should stop the runner now, and not each of its runs later."""
+    for agent in agents:
+        if agent._needs_model and gateway_from_environment(agent.model) is None:
+            raise ConfigurationError(
+                f"Agent {agent.name!r} has no model to talk to. Name one as in "
+                "Agent(model='openai:gpt-5'), set SYNAPTUM_MODEL or SYNAPTUM_BASE_URL, or write "
+                "make_session(run_id, store) to return a Session with a gateway."
+            )
 
 
 def _as_text(task: Any) -> Any:

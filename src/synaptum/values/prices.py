@@ -5,21 +5,28 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from decimal import Decimal, InvalidOperation
+from functools import lru_cache
+from typing import NamedTuple
 
 from synaptum.values.errors import ConfigurationError
 from synaptum.values.usage import Usage
+from synaptum.values.vendors import split_model
 
 Amount = Decimal | int | float | str
 
 
 @dataclass(frozen=True, kw_only=True)
 class Price:
-    """A model's prices per million tokens, in any one currency. Cache prices default to `input`."""
+    """A model's prices per million tokens, in any one currency.
+
+    Cache prices default to `input`, and that of a write kept for an hour to `cache_write`.
+    """
 
     input: Amount
     output: Amount
     cache_read: Amount | None = None
     cache_write: Amount | None = None
+    cache_write_1h: Amount | None = None
 
     def __post_init__(self) -> None:
         for field in fields(self):
@@ -40,27 +47,44 @@ def as_money(name: str, value: Amount) -> Decimal:
     raise ConfigurationError(f"{name} is {value!r}. Give an amount such as 2.5 or '2.50'.")
 
 
-def cost_of(usage: Usage, model: str | None, prices: Prices) -> Decimal | None:
+class Bill(NamedTuple):
+    """What the cost of one call depends on."""
+
+    model: str | None
+    usage: Usage
+    host: str | None = None
+
+
+def cost_of(
+    usage: Usage, model: str | None, prices: Prices, host: str | None = None
+) -> Decimal | None:
     """The cost of one call. Input whose caching was not measured is charged in full."""
     if usage.input is None or usage.output is None:
         return None
     if prices is None:
-        return _looked_up(usage, model)
-    price = prices if isinstance(prices, Price) else prices.get(model or "")
-    if price is None:
+        return _looked_up(usage, model, host)
+    if isinstance(prices, Price):
+        price = prices
+    elif found := prices.get(model or "") or prices.get(split_model(model)[1] or ""):
+        price = found
+    else:
         return None
     read, written = usage.cache_read or 0, usage.cache_write or 0
+    write_price = price.input if price.cache_write is None else price.cache_write
+    for_an_hour = min(usage.cache_write_1h, written)
     charges = (
         (max(usage.input - read - written, 0), price.input),
         (read, price.input if price.cache_read is None else price.cache_read),
-        (written, price.input if price.cache_write is None else price.cache_write),
+        (written - for_an_hour, write_price),
+        (for_an_hour, write_price if price.cache_write_1h is None else price.cache_write_1h),
         (usage.output, price.output),
     )
     return sum((count * Decimal(str(rate)) for count, rate in charges), Decimal()) / 1_000_000
 
 
-def _looked_up(usage: Usage, model: str | None) -> Decimal | None:
+def _looked_up(usage: Usage, model: str | None, host: str | None) -> Decimal | None:
     """From the table that ships inside genai-prices, if that is installed. Nothing is fetched."""
+    vendor, name = split_model(model)
     try:
         import genai_prices
 
@@ -69,7 +93,20 @@ def _looked_up(usage: Usage, model: str | None) -> Decimal | None:
             output_tokens=usage.output,
             cache_read_tokens=usage.cache_read,
             cache_write_tokens=usage.cache_write,
+            cache_write_1h_tokens=usage.cache_write_1h or None,
         )
-        return genai_prices.calc_price(counts, model or "").total_price
+        seller = vendor.prefix if vendor else _seller_at(host)
+        return genai_prices.calc_price(counts, name or "", provider_id=seller).total_price
     except (ImportError, LookupError, ValueError):
+        return None
+
+
+@lru_cache(maxsize=64)
+def _seller_at(host: str | None) -> str | None:
+    """A host that the table does not know may be a proxy, so there the model's name decides."""
+    from genai_prices.data_snapshot import get_snapshot
+
+    try:
+        return get_snapshot().find_provider(None, None, f"https://{host}").id if host else None
+    except LookupError:
         return None

@@ -31,6 +31,8 @@ class Sampling(Value, frozen=True, kw_only=True):
     Attributes:
         max_tokens: The most that the model may write in one turn.
         stop: Texts at which the model stops writing.
+        tool_choice: `"required"` or a tool's name makes the model begin each task with a call,
+            after which it is free to answer. `"none"` forbids calls, and `"auto"` leaves it free.
         extra: Fields added to the request's body as they are, for what only one provider has:
             `{"reasoning_effort": "low"}`.
     """
@@ -40,6 +42,7 @@ class Sampling(Value, frozen=True, kw_only=True):
     max_tokens: int | None = None
     stop: tuple[str, ...] = ()
     extra: dict[str, Any] | None = None
+    tool_choice: str | None = None
 
 
 class Request(Value, frozen=True, kw_only=True):
@@ -77,6 +80,8 @@ class Response(Value, frozen=True):
         raw_finish: The provider's own word for `finish`.
         model: The model that answered, as the provider names it.
         request_id: The id under which the provider logged the call.
+        id: The provider's id for the reply itself.
+        host: The server that answered, on which the price depends.
     """
 
     message: Message
@@ -85,6 +90,8 @@ class Response(Value, frozen=True):
     raw_finish: str | None = None
     model: str | None = None
     request_id: str | None = None
+    id: str | None = None
+    host: str | None = None
 
 
 class ModelContext(Value, frozen=True, kw_only=True):

@@ -18,6 +18,7 @@ class Usage(Value, frozen=True):
         cache_write: The part of `input` that was written to a cache.
         reasoning: The part of `output` that was reasoning.
         estimated: Whether any of the counts is an estimate.
+        cache_write_1h: The part of `cache_write` that was billed as kept for an hour.
     """
 
     input: int | None = None
@@ -26,6 +27,7 @@ class Usage(Value, frozen=True):
     cache_write: int | None = None
     reasoning: int | None = None
     estimated: bool = False
+    cache_write_1h: int = 0
 
     def __add__(self, other: Usage) -> Usage:
         a, b = self, other
@@ -38,6 +40,7 @@ class Usage(Value, frozen=True):
             else a.cache_write + b.cache_write,
             None if a.reasoning is None or b.reasoning is None else a.reasoning + b.reasoning,
             a.estimated or b.estimated,
+            a.cache_write_1h + b.cache_write_1h,
         )
 
 

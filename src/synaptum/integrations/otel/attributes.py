@@ -12,12 +12,6 @@ from synaptum.values.requests import Finish, ModelContext, Request, Response
 from synaptum.values.usage import Usage
 
 Attributes = dict[str, Any]
-_PROVIDERS = {
-    "OpenAIChat": "openai",
-    "OpenAIResponses": "openai",
-    "Anthropic": "anthropic",
-    "Axonium": "axonium",
-}
 
 
 def of_run(run_id: str) -> Attributes:
@@ -42,13 +36,15 @@ def of_tool(call: ToolCall) -> Attributes:
 
 
 def of_request(request: Request, ctx: ModelContext, gateway: Gateway) -> Attributes:
-    # Only a LocalGateway, or a wrapper that forwards to one, can say whose protocol it speaks.
-    provider = getattr(gateway, "_second" if ctx.fallback else "_first", None)
+    # Only a LocalGateway, or a wrapper that forwards to one, can say where a request goes.
+    find = getattr(gateway, "destination", None)
+    provider, host = find(request.model, ctx.fallback) if find else (None, None)
     return _known(
         {
             "gen_ai.operation.name": "chat",
             "gen_ai.agent.name": ctx.agent,
-            "gen_ai.provider.name": _PROVIDERS.get(type(provider).__name__),
+            "gen_ai.provider.name": provider,
+            "server.address": host,
             "gen_ai.request.model": request.model,
             "gen_ai.request.temperature": request.sampling.temperature,
             "gen_ai.request.top_p": request.sampling.top_p,
@@ -62,7 +58,8 @@ def of_response(response: Response) -> Attributes:
     return of_usage(response.usage) | _known(
         {
             "gen_ai.response.model": response.model,
-            "gen_ai.response.id": response.request_id,
+            "gen_ai.response.id": response.id or response.request_id,
+            "synaptum.request_id": response.request_id,
             "gen_ai.response.finish_reasons": [finish_reason(response)],
         }
     )
@@ -74,6 +71,8 @@ def of_usage(usage: Usage) -> Attributes:
             "gen_ai.usage.input_tokens": usage.input,
             "gen_ai.usage.output_tokens": usage.output,
             "gen_ai.usage.cache_read.input_tokens": usage.cache_read,
+            "gen_ai.usage.cache_write.input_tokens": usage.cache_write,
+            # Its earlier name, which dashboards still read.
             "gen_ai.usage.cache_creation.input_tokens": usage.cache_write,
             "gen_ai.usage.reasoning.output_tokens": usage.reasoning,
             "synaptum.usage.estimated": usage.estimated or None,

@@ -103,6 +103,9 @@ class AnthropicReply(Reply):
             output=count(usage.get("output_tokens")),
             cache_read=count(usage.get("cache_read_input_tokens")),
             cache_write=count(usage.get("cache_creation_input_tokens")),
+            for_an_hour=count(
+                mapping(usage.get("cache_creation")).get("ephemeral_1h_input_tokens")
+            ),
             reasoning=count(mapping(usage.get("output_tokens_details")).get("thinking_tokens")),
         )
 
@@ -130,4 +133,11 @@ class AnthropicReply(Reply):
         counts = self._counts
         read, written = counts.get("cache_read"), counts.get("cache_write")
         total = counts["fresh"] + (read or 0) + (written or 0) if "fresh" in counts else None
-        return Usage(total, counts.get("output"), read, written, counts.get("reasoning"))
+        return Usage(
+            total,
+            counts.get("output"),
+            read,
+            written,
+            counts.get("reasoning"),
+            cache_write_1h=counts.get("for_an_hour", 0),
+        )

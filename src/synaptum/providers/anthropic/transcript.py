@@ -9,12 +9,13 @@ from __future__ import annotations
 
 import hashlib
 
-from synaptum.providers.attachments import base64, result_content
+from synaptum.providers.attachments import base64, flagged, only_text, result_content
 from synaptum.providers.loose import Json
 from synaptum.providers.schemas import tool_schema
-from synaptum.providers.transcripts import Transcript, encode
+from synaptum.providers.transcripts import NO_REPLY, Transcript, encode
 from synaptum.values.messages import Content, Image, Part, Reasoning, Text, ToolCall, ToolResult
 from synaptum.values.requests import Request, ToolDefinition
+from synaptum.values.vendors import Vendor
 
 CACHE_MARK = {"cache_control": {"type": "ephemeral"}}
 _THINKING = ("thinking", "redacted_thinking")
@@ -22,9 +23,10 @@ _THINKING = ("thinking", "redacted_thinking")
 
 class AnthropicTranscript(Transcript):
     protocol = "anthropic"
+    resumes_pauses = True
 
-    def __init__(self, host: str, request: Request) -> None:
-        super().__init__(host, request)
+    def __init__(self, host: str, vendor: Vendor, request: Request) -> None:
+        super().__init__(host, vendor, request)
         self._hash = hashlib.sha256(encode([request.system, self.tools]))
         self._last_user: int | None = None
         self._last_answered: int | None = None
@@ -62,7 +64,7 @@ class AnthropicTranscript(Transcript):
         blocks = [block for part in parts if (block := self._reply_block(part))]
         if fields.get("after") != self.origin()["after"]:
             blocks = [block for block in blocks if block.get("type") not in _THINKING]
-        self._append("assistant", blocks)
+        self._append("assistant", blocks or [_block(NO_REPLY)])
 
     def _reply_block(self, part: Part) -> Json:
         if isinstance(part, Text):
@@ -80,9 +82,12 @@ class AnthropicTranscript(Transcript):
             self._append("user", [self._result(result) for result in results])
 
     def _result(self, result: ToolResult) -> Json:
-        content = [_block(part) for part in result_content(result, self.carried)]
-        block = {"type": "tool_result", "tool_use_id": result.call_id, "content": content}
-        return {**block, "is_error": True} if result.is_error else block
+        content = result_content(result, self.carried)
+        block: Json = {"type": "tool_result", "tool_use_id": result.call_id}
+        if result.is_error and only_text(content) is not None:
+            return block | {"content": list(map(_block, content)), "is_error": True}
+        # A result marked as an error may hold only text, so one with files says so in words.
+        return block | {"content": list(map(_block, flagged(content, result.is_error)))}
 
 
 def with_cache_mark(encoded: bytes) -> bytes:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+from collections.abc import Mapping
 
 from synaptum.providers.attachments import IMAGES
 from synaptum.providers.axonium.failures import axonium_failure
@@ -19,6 +20,7 @@ from synaptum.providers.settings import CONNECT_TIMEOUT, READ_TIMEOUT, parse_url
 from synaptum.values.errors import ConfigurationError, ProviderError
 from synaptum.values.messages import Part, Reasoning
 from synaptum.values.requests import ModelContext, Request
+from synaptum.values.vendors import UNKNOWN
 
 DEFAULT_URL = "http://127.0.0.1:8020"
 
@@ -48,7 +50,10 @@ class Axonium(Provider[AxoniumTranscript]):
         read_timeout: The seconds that the gateway may stay silent.
         total_timeout: The seconds that a whole reply may take, however steadily it arrives.
             By default an hour, or `read_timeout` if that is longer.
+        headers: More headers to send with every request.
     """
+
+    _maker = "axonium"
 
     def __init__(
         self,
@@ -62,6 +67,7 @@ class Axonium(Provider[AxoniumTranscript]):
         connect_timeout: float = CONNECT_TIMEOUT,
         read_timeout: float = READ_TIMEOUT,
         total_timeout: float | None = None,
+        headers: Mapping[str, str] | None = None,
     ) -> None:
         client, secret = tidy(client_id), tidy(client_secret)
         if not (client and secret):
@@ -71,14 +77,16 @@ class Axonium(Provider[AxoniumTranscript]):
         def endpoint(route: str) -> Endpoint:
             url = base._replace(path=base.path.removesuffix("/v1") + route)
             timeouts = connect_timeout, read_timeout, total_timeout
-            return Endpoint(url, *timeouts, ca_bundle=ca_bundle, classify=axonium_failure)
+            return Endpoint(
+                url, *timeouts, headers=headers, ca_bundle=ca_bundle, classify=axonium_failure
+            )
 
-        super().__init__(model, endpoint("/v1/chat/completions"), AxoniumTranscript)
+        super().__init__(model, endpoint("/v1/chat/completions"), AxoniumTranscript, UNKNOWN)
         self._secret = secret
         self._tokens = Tokens(endpoint("/oauth2/token"), client, secret, tidy(scope))
 
     def _body(self, request: Request, transcript: AxoniumTranscript, stream: bool) -> bytes:
-        fields = chat_fields(request, transcript, stream, typed=not request.tools)
+        fields = chat_fields(request, transcript, stream, self._vendor)
         return encode_body(fields, request.sampling, "messages", transcript.items)
 
     def _reply(self, request: Request, transcript: AxoniumTranscript) -> ChatReply:

@@ -13,6 +13,7 @@ from synaptum.providers.attachments import (
 )
 from synaptum.providers.loose import Json, mapping
 from synaptum.providers.schemas import tool_schema
+from synaptum.providers.thinking import as_written
 from synaptum.providers.transcripts import NO_REPLY, Transcript, encode
 from synaptum.values.messages import (
     Content,
@@ -25,16 +26,19 @@ from synaptum.values.messages import (
     text_of,
 )
 from synaptum.values.requests import Request, ToolDefinition
+from synaptum.values.vendors import Vendor
 
 _MISTRAL = re.compile(r"(?i)(?:mi[sx]|magis|minis|devs|codes|pix)tral")
+# What Google documents for a call that Gemini did not make.
+_NO_SIGNATURE = {"google": {"thought_signature": "skip_thought_signature_validator"}}
 
 
 class ChatTranscript(Transcript):
     protocol = "chat"
 
-    def __init__(self, host: str, request: Request) -> None:
-        super().__init__(host, request)
-        self._is_mistral = bool(_MISTRAL.search(f"{host} {request.model}"))
+    def __init__(self, host: str, vendor: Vendor, request: Request) -> None:
+        super().__init__(host, vendor, request)
+        self._is_mistral = bool(_MISTRAL.search(f"{host} {vendor.prefix} {request.model}"))
         self._last_role = ""
         self._user_content: list[Content] = []
         if request.system:
@@ -65,11 +69,18 @@ class ChatTranscript(Transcript):
 
     def _add_assistant(self, parts: list[Part], fields: Json) -> None:
         message: Json = {"role": "assistant", "content": text_of(tuple(parts))}
+        thoughts = [part for part in parts if isinstance(part, Reasoning)]
         if name := fields.get("reasoning_field"):
-            message[name] = "".join(part.text for part in parts if isinstance(part, Reasoning))
+            message[name] = "".join(part.text for part in thoughts)
+        if self._vendor.demands_reasoning:
+            message.setdefault("reasoning_content", "")
         message |= mapping(fields.get("extra"))
         if calls := [self._call(part) for part in parts if isinstance(part, ToolCall)]:
-            message |= {"content": message["content"] or None, "tool_calls": calls}
+            if self._vendor.demands_signatures and not fields:
+                calls[0]["extra_content"] = _NO_SIGNATURE
+            # A model that thinks inline reads it again between calls, but not after its answer.
+            inline = "" if name else "".join(map(as_written, thoughts))
+            message |= {"content": inline + message["content"] or None, "tool_calls": calls}
         self._append(message)
 
     def _call(self, call: ToolCall) -> Json:

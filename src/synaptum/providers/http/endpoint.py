@@ -13,7 +13,7 @@ from urllib.parse import SplitResult, quote_plus
 from synaptum.providers.failures import advise, failure
 from synaptum.providers.http.connections import Origin, Pool
 from synaptum.providers.loose import load
-from synaptum.providers.settings import TOTAL_TIMEOUT, check_seconds
+from synaptum.providers.settings import TOTAL_TIMEOUT, check_headers, check_seconds
 from synaptum.values.errors import ConfigurationError, ProviderError
 from synaptum.values.text import mask_credentials, preview
 
@@ -40,6 +40,7 @@ class Endpoint:
         read_timeout: float,
         total_timeout: float | None,
         *,
+        headers: Mapping[str, str] | None = None,
         ca_bundle: str | None = None,
         classify: Classifier = failure,
     ) -> None:
@@ -47,6 +48,10 @@ class Endpoint:
         self.origin = Origin(url.scheme, url.hostname or "", url.port, ca_bundle)
         self.shown = url._replace(query="").geturl()
         self.classify = classify
+        self._headers = check_headers(headers)
+        # Any of them may be a credential, with or without a word such as "Bearer" before it.
+        last_words = (value.rpartition(" ")[2] for value in self._headers.values())
+        self._secrets = [word for word in last_words if len(word) >= 8]
         self.timeouts = {
             "connect": check_seconds(connect_timeout, "connect_timeout"),
             "read": check_seconds(read_timeout, "read_timeout"),
@@ -69,9 +74,9 @@ class Endpoint:
         self, body: bytes, headers: Mapping[str, str], secrets: Sequence[str]
     ) -> Exchange:
         """Send a request, and return once the server has accepted it. Read it in `async with`."""
-        exchange = Exchange(self, await Pool.current(), secrets)
+        exchange = Exchange(self, await Pool.current(), [*secrets, *self._secrets])
         try:
-            await exchange.begin(body, headers)
+            await exchange.begin(body, {**headers, **self._headers})
         except BaseException as error:
             await exchange.end(error)
             raise

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from synaptum.providers.base import KeyedProvider
-from synaptum.providers.bodies import encode_body
+from synaptum.providers.bodies import encode_body, tool_choice
 from synaptum.providers.loose import Json
 from synaptum.providers.responses.reply import ResponsesReply
 from synaptum.providers.responses.transcript import ResponsesTranscript
@@ -23,8 +23,7 @@ class OpenAIResponses(KeyedProvider[ResponsesTranscript]):
         ```
     """
 
-    _vendor_url = "https://api.openai.com/v1"
-    _vendor_key = "OPENAI_API_KEY"
+    _maker = "openai"
     _route = "/responses"
     _transcript = ResponsesTranscript
 
@@ -38,13 +37,16 @@ class OpenAIResponses(KeyedProvider[ResponsesTranscript]):
             "stream": stream,
             "store": False,
             # OpenAI sends it unasked, and has refused the asking for models that do not reason.
-            "include": [] if self._is_vendor else ["reasoning.encrypted_content"],
+            "include": [] if self._vendor.prefix == "openai" else ["reasoning.encrypted_content"],
             "instructions": request.system or None,
             "tools": transcript.tools,
+            "tool_choice": tool_choice(
+                request, {}, lambda name: {"type": "function", "name": name}
+            ),
             "max_output_tokens": request.sampling.max_tokens,
         }
-        if request.output and (self._is_vendor or not request.tools):
-            fields["text"] = {"format": {"type": "json_schema", **openai_format(request.output)}}
+        if schema := openai_format(request, self._vendor):
+            fields["text"] = {"format": {"type": "json_schema", **schema}}
         return encode_body(fields, request.sampling, "input", transcript.items)
 
     def _reply(self, request: Request, transcript: ResponsesTranscript) -> ResponsesReply:

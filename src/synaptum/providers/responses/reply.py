@@ -116,6 +116,8 @@ class ResponsesReply(Reply):
             return self._call(call)
         if kind == "message":
             fields = {key: item[key] for key in ("id", "phase") if item.get(key)}
+            if citations := _citations(item):
+                fields["citations"] = citations
             return Text(text, self._opaque(fields)) if (text := _text(item)) else None
         if kind == "reasoning":
             # `status` belongs to output only: OpenAI refuses it on the way back.
@@ -140,6 +142,18 @@ def _text(message: Json) -> str:
     parts = mappings(message.get("content"))
     texts = [string(part.get("text")) or string(part.get("refusal")) for part in parts]
     return "".join(texts) or string(message.get("content"))
+
+
+def _citations(message: Json) -> list[Json]:
+    """Their positions count from the start of their own part, and the parts are joined."""
+    citations, offset = [], 0
+    for part in mappings(message.get("content")):
+        for citation in mappings(part.get("annotations")):
+            places = {key: count(citation.get(key)) for key in ("start_index", "end_index")}
+            moved = {key: at + offset for key, at in places.items() if at is not None}
+            citations.append(citation | moved)
+        offset += len(string(part.get("text")))
+    return citations
 
 
 def _thoughts(reasoning: Json) -> str:

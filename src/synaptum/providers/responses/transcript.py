@@ -45,10 +45,11 @@ class ResponsesTranscript(Transcript):
                 self.items.append(encode(item))
 
     def _message(self, text: Text) -> Json:
-        fields = self._fields(text)
+        fields = dict(self._fields(text))
+        citations = fields.pop("citations", [])
         message: Json = {"type": "message", "role": "assistant", "content": text.text, **fields}
         if "id" in fields:
-            content = [{"type": "output_text", "text": text.text, "annotations": []}]
+            content = [{"type": "output_text", "text": text.text, "annotations": citations}]
             message |= {"content": content, "status": "completed"}
         return message
 

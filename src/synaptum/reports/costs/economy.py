@@ -85,13 +85,17 @@ def _usage(turn: Turn) -> Usage:
     return turn.response.usage if turn.response else Usage()
 
 
-def model_of(turn: Turn) -> str | None:
-    return turn.attempts[-1].prefix.model or (turn.response.model if turn.response else None)
+def cost_at(turn: Turn, usage: Usage, prices: Prices) -> Decimal | None:
+    """What `usage` costs on the model, and at the host, that answered a turn."""
+    model, reply = turn.attempts[-1].prefix.model, turn.response
+    if reply is None:
+        return cost_of(usage, model, prices)
+    return cost_of(usage, model or reply.model, prices, reply.host)
 
 
 def _row(turn: Turn, prices: Prices) -> TurnCost:
     sent, usage = turn.attempts[-1], _usage(turn)
-    chars, cost = prefix_chars(sent.prefix) + sent.chars, cost_of(usage, model_of(turn), prices)
+    chars, cost = prefix_chars(sent.prefix) + sent.chars, cost_at(turn, usage, prices)
     return TurnCost(turn.id, chars, usage, cost, turn.summary is not None)
 
 
@@ -142,7 +146,7 @@ def _breaks(turns: Sequence[Turn], prices: Prices) -> Iterator[CacheBreak]:
         else:
             continue
         missed, hit = (
-            cost_of(usage, model_of(turn), prices)
+            cost_at(turn, usage, prices)
             for usage in (Usage(lost, 0, 0, lost), Usage(lost, 0, lost, 0))
         )
         extra = None if missed is None or hit is None else missed - hit

@@ -14,18 +14,18 @@ from synaptum.context.history import History
 from synaptum.context.size import message_chars, prefix_chars
 from synaptum.journal.run_state import RunState
 from synaptum.journal.state import Attempt, State, Turn
-from synaptum.reports.costs.economy import model_of
+from synaptum.reports.costs.economy import cost_at
 from synaptum.reports.costs.wording import money, table
 from synaptum.tools.built_in import recall_tool
 from synaptum.values.language import number, say
 from synaptum.values.limits import Limits
 from synaptum.values.messages import Message, ToolResult
-from synaptum.values.prices import Prices, cost_of
+from synaptum.values.prices import Prices
 from synaptum.values.requests import Request
 from synaptum.values.usage import Usage
 
-# A request: its model, then in characters its size, its cached part, and the reply's size.
-_Sent = tuple[str | None, int, int, int]
+# A request: its turn, then in characters its size, its cached part, and the reply's size.
+_Sent = tuple[Turn, int, int, int]
 
 
 @dataclass(frozen=True)
@@ -109,7 +109,7 @@ def _as_it_ran(state: State) -> Iterator[_Sent]:
             fixed = prefix_chars(sent.prefix)
             cached = fixed + sent.intact if sent.prefix == last else 0
             yield (
-                model_of(turn),
+                turn,
                 fixed + sent.chars,
                 cached,
                 message_chars(turn.response.message),
@@ -123,11 +123,11 @@ def _again(state: State, cap: int | None, compaction: Compaction | None) -> Iter
     for turn in state.steps:
         if isinstance(turn, Turn) and turn.response and not turn.summary:
             history, prefix = copy.up_to(turn.attempts[-1]), turn.attempts[-1].prefix
-            fixed, model = _fixed_chars(prefix, compaction), model_of(turn)
+            fixed = _fixed_chars(prefix, compaction)
             for sent in _fit(history, prefix, fixed, compaction, state.chars_per_token):
-                yield model, *sent
+                yield turn, *sent
             cached, last = fixed + history.intact if prefix == last else 0, prefix
-            yield model, fixed + history.chars, cached, message_chars(turn.response.message)
+            yield turn, fixed + history.chars, cached, message_chars(turn.response.message)
 
 
 class _Copy:
@@ -185,18 +185,16 @@ def _fit(
             history.edit(edit)
 
 
-def _usage(state: State, sent: _Sent) -> tuple[str | None, Usage]:
+def _usage(state: State, sent: _Sent) -> tuple[Turn, Usage]:
     size, cached, reply = (round(chars / state.chars_per_token) for chars in sent[1:])
     return sent[0], Usage(size, reply, cached, size - cached, estimated=True)
 
 
-def _estimate(
-    calls: list[tuple[str | None, Usage]], weights: Compaction, prices: Prices
-) -> Estimate:
+def _estimate(calls: list[tuple[Turn, Usage]], weights: Compaction, prices: Prices) -> Estimate:
     sizes = [usage.input or 0 for _, usage in calls]
     cached = sum(usage.cache_read or 0 for _, usage in calls)
     weighted = cached * weights.read_price + (sum(sizes) - cached) * weights.write_price
-    costs = [cost_of(usage, model, prices) for model, usage in calls]
+    costs = [cost_at(turn, usage, prices) for turn, usage in calls]
     cost = None if None in costs else sum(filter(None, costs), Decimal())
     return Estimate(sum(sizes), max(sizes, default=0), round(weighted), cost)
 
