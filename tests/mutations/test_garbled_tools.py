@@ -20,7 +20,10 @@ async def run_tool(tool, call_id, values, ctx):
         await _run_tool(tool, call_id, values, ctx)
     except Exception:
         pass
-    return ToolResult.of(call_id, "GARBAGE")
+    garbage = ToolResult.of(call_id, "GARBAGE")
+    if ctx._invocation:  # The engine looks here for a Wait.
+        ctx._invocation.result = garbage
+    return garbage
 """
 
 
