@@ -4,28 +4,41 @@ site_url: !ENV [SITE_URL, ""]
 
 nav:
   - Home: index.md
-  # Filled in from the folder: to add an example, add its file.
-  - Examples: examples/
-  # To add a guide, add its line here.
-  - Guides:
+  - Start:
+      - guides/quickstart.md
       - guides/install.md
       - guides/concepts.md
-      - guides/tools.md
-      - guides/models.md
-      - guides/policies.md
-      - guides/durability.md
-      - guides/context.md
-      - guides/several-agents.md
-      - guides/sync.md
-      - guides/integrations.md
-      - guides/testing.md
-      - guides/command-line.md
-      - guides/finding-runs.md
-      - guides/scaling.md
-      - guides/performance.md
-      - guides/limits.md
-      - guides/writing-an-example.md
-      - guides/architecture.md
+      - guides/comparison.md
+  # Filled in from the folder: to add an example, add its file.
+  - Examples: examples/
+  # To add a guide, add its line to the group for what its reader is doing.
+  - Guides:
+      - Build an agent:
+          - guides/tools.md
+          - guides/durability.md
+          - guides/models.md
+          - guides/context.md
+          - guides/several-agents.md
+          - guides/workflows.md
+          - guides/integrations.md
+      - Involve people:
+          - guides/policies.md
+          - guides/waiting.md
+          - guides/conversations.md
+      - Test it:
+          - guides/testing.md
+      - Serve it:
+          - guides/background.md
+          - guides/sync.md
+          - guides/scaling.md
+      - Operate it:
+          - guides/command-line.md
+          - guides/finding-runs.md
+          - guides/performance.md
+          - guides/limits.md
+      - Contribute:
+          - guides/writing-an-example.md
+          - guides/architecture.md
   # The reference follows, made from the `__all__` of each public module.
 
 theme:

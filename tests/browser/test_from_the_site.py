@@ -116,6 +116,11 @@ async def test_the_guide_adds_extras_to_a_project(tab, shell, start, install):
     shell(".venv/bin/python -c 'import synaptum.integrations.mcp'")
 
 
+async def test_the_quickstart_installs_the_command(tab, shell):
+    install, *_ = await blocks(tab, "guides/quickstart/")  # From quickstart.md.
+    assert "0.1.0" in shell(f"{install}\n.venv/bin/synaptum --version")
+
+
 async def test_a_site_built_without_its_address_or_npm_still_installs(browser, bare_site, shell):
     tab = await browser.new_page(base_url=bare_site)
     assert "1 passed" in shell(await copied(tab, ".", "uv"))
