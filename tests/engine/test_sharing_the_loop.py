@@ -3,6 +3,7 @@
 import asyncio
 
 from synaptum import Agent, Limits, MemoryCheckpointer, Session, control, tool
+from synaptum.engine.owner import CLAIMS_AT_ONCE
 from synaptum.testing import FakeGateway, calls
 
 
@@ -44,3 +45,20 @@ async def test_a_long_listing_is_made_in_stretches():
     turns = Turns()
     assert len(await control.runs(store)) == 1500
     assert turns.stop() >= 3
+
+
+async def test_a_crowd_of_new_runs_is_let_in_a_few_at_a_time():
+    class Counting(MemoryCheckpointer):
+        claiming = most = 0
+
+        async def claim(self, run_id):
+            self.claiming += 1
+            self.most = max(self.most, self.claiming)
+            await asyncio.sleep(0)
+            self.claiming -= 1
+            return await super().claim(run_id)
+
+    agent, gateway, store = Agent("a"), FakeGateway("done"), Counting()
+    runs = [agent.run("go", session=Session(f"r{n}", gateway, store)) for n in range(200)]
+    assert {final.output for final in await asyncio.gather(*runs)} == {"done"}
+    assert store.most == CLAIMS_AT_ONCE

@@ -27,7 +27,10 @@ from synaptum.values.steps import Status
 
 T = TypeVar("T")
 
+CLAIMS_AT_ONCE = 32
+
 _RUNNING = Status.RUNNING
+_claiming = weakref.WeakValueDictionary[tuple[int, int], asyncio.Semaphore]()
 _owners: dict[tuple[str, str], Owner] = {}
 _log = logging.getLogger("synaptum")
 
@@ -101,13 +104,14 @@ class Owner:
         other = _owners.get((store.location, run_id))
         if other and (other._leaving or (other.is_abandoned and other._working.acquire(False))):
             await other.leave(GeneratorExit())
-        claiming = asyncio.ensure_future(_patiently(store, store.claim, run_id))
-        try:
-            return cls(store, await asyncio.shield(claiming))
-        except asyncio.CancelledError:
-            # Shielded, because a cancel scope such as a web server's cancels at every await.
-            await asyncio.shield(_give_back(store, claiming))
-            raise
+        async with _turn_to_claim(store):
+            claiming = asyncio.ensure_future(_patiently(store, store.claim, run_id))
+            try:
+                return cls(store, await asyncio.shield(claiming))
+            except asyncio.CancelledError:
+                # Shielded, because a cancel scope such as a web server's cancels at every await.
+                await asyncio.shield(_give_back(store, claiming))
+                raise
 
     @staticmethod
     def here(store: Checkpointer, run_id: str) -> Owner | None:
@@ -310,6 +314,13 @@ class Owner:
             self.on_write(self.claim.run_id, batch.entries)
         if batch.status is not Status.RUNNING:
             self._let_go()
+
+
+def _turn_to_claim(store: Checkpointer) -> asyncio.Semaphore:
+    """A claim queues behind the writes of the runs under way. So allowing only a few at a time
+    lets a crowd of new runs in as fast as the others move on, and no faster."""
+    key = (id(store), id(asyncio.get_running_loop()))
+    return _claiming.get(key) or _claiming.setdefault(key, asyncio.Semaphore(CLAIMS_AT_ONCE))
 
 
 async def _give_back(store: Checkpointer, claiming: Awaitable[Claim]) -> None:
