@@ -85,7 +85,7 @@ class Follower:
 
     async def _answer(self) -> Event:
         """With no steps to show, the state that the run's owner left behind will do."""
-        feed, run_id = self._feed, self._run_id
+        feed, run_id, here = self._feed, self._run_id, None
         with feed.bell(run_id, for_everything=False) as bell:
             while True:
                 bell.clear()
@@ -94,10 +94,12 @@ class Follower:
                     # The inbox may hold the message. Reading from past the end costs next to
                     # nothing.
                     self._choose(state, await feed.store.read_from(run_id, state.length))
-                if state is not None:
-                    if last := await self._end(state, self._find(state, None), None):
-                        return last
-                else:
+                # Work that has just ended here leaves a state with the answer in it.
+                if (here := state or here) and (
+                    last := await self._end(here, self._find(here, None), None)
+                ):
+                    return last
+                if state is None:
                     with _through_an_outage(self._nonce is not None):
                         async with borrowed(feed.store, run_id) as (state, stored):
                             task = self._find(state, stored)
