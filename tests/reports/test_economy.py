@@ -20,7 +20,8 @@ from synaptum import (
 from synaptum.policies import budget
 from synaptum.testing import FakeGateway, Meter, calls, says
 from tests.context import workload
-from tests.support import Spy
+from tests.reports.scenes import play
+from tests.support import Bank, Spy
 
 
 async def report_of(*usages, **settings):
@@ -152,3 +153,13 @@ async def test_a_breaks_size_comes_from_measured_counts_when_there_are_any():
         Usage(325, 1, 0), Usage(382, 1, 10), instructions=lambda: f"{next(clock)}"
     )
     assert [each.tokens for each in figures.cache_breaks] == [315]
+
+
+async def test_every_figure_that_rests_on_an_estimate_says_so():
+    for meter, marks in ((Meter(), 1), (None, 0)):
+        agent = Agent("a", tools=[Bank().pay])
+        run = await play(agent, calls("pay", euros=1), "Paid.", meter=meter)
+        lines = economy(run, prices=Price(input=1, output=1)).details().splitlines()
+        starts = ("cache", "growth", "total", "cost", "0000")
+        figures = [line for line in lines if line.strip().startswith(starts)]
+        assert [line.count("(estimated)") for line in figures] == [marks] * 6

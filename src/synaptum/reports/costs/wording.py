@@ -34,7 +34,8 @@ def long(figures: Figures) -> str:
             for child in figures.children
         ],
     }
-    head = f"{short(figures)}\n  {row(say('cost', 'coste'), money(figures.cost))}"
+    cost = money(figures.cost) + _mark(figures.cost is not None and figures.usage.estimated)
+    head = f"{short(figures)}\n  {row(say('cost', 'coste'), cost)}"
     blocks = ["\n  ".join([title, *lines]) for title, lines in sections.items() if lines]
     return "\n\n".join([head, *blocks])
 
@@ -71,14 +72,15 @@ def _cache(figures: Figures) -> str:
     if figures.cache_ratio is None:
         return _count(None)
     served = say("of the input served from cache", "de la entrada servida de caché")
-    return f"{figures.cache_ratio:.0%} {served}"
+    return f"{figures.cache_ratio:.0%} {served}{_mark(figures.usage.estimated)}"
 
 
 def _growth(figures: Figures) -> str:
     if figures.growth is None:
         return _count(None) if figures.turns > 1 else say("needs two turns", "necesita dos turnos")
     unit = say("input tokens per turn", "tokens de entrada por turno")
-    return f"{number(round(figures.growth), '+,')} {unit}"
+    is_estimate = any(each.usage.estimated and not each.summary for each in figures.rows)
+    return f"{number(round(figures.growth), '+,')} {unit}{_mark(is_estimate)}"
 
 
 def _prefix(figures: Figures) -> list[str]:
@@ -98,7 +100,11 @@ def _total(usage: Usage) -> str:
     counts = (usage.input, usage.output, usage.cache_read)
     names = say("input output cache", "entrada salida caché").split()
     text = " ".join(f"{name}={_count(count)}" for name, count in zip(names, counts, strict=True))
-    return text + (say(" (estimated)", " (estimado)") if usage.estimated else "")
+    return text + _mark(usage.estimated)
+
+
+def _mark(is_estimate: bool) -> str:
+    return say(" (estimated)", " (estimado)") if is_estimate else ""
 
 
 def _turn_table(figures: Figures) -> list[str]:
@@ -107,7 +113,9 @@ def _turn_table(figures: Figures) -> list[str]:
     )
     rows = [
         [
-            each.step_id + (say(" (summary)", " (resumen)") if each.summary else ""),
+            each.step_id
+            + (say(" (summary)", " (resumen)") if each.summary else "")
+            + _mark(each.usage.estimated),
             *map(_count, (each.chars, each.usage.input, each.usage.cache_read, each.usage.output)),
             money(each.cost),
         ]
