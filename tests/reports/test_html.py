@@ -10,13 +10,16 @@ from synaptum import (
     ConfigurationError,
     Image,
     MemoryCheckpointer,
+    Price,
     ProviderError,
     Usage,
+    economy,
     tool,
 )
 from synaptum.reports.html import fragment, page, stylesheet
-from synaptum.testing import calls, says
-from tests.reports.scenes import NEVER_SHOWN, hostile, incident, long_run, payment, play
+from synaptum.testing import Meter, calls, says
+from tests.reports.conversations import chat
+from tests.reports.scenes import NEVER_SHOWN, claim, hostile, incident, long_run, payment, play
 from tests.support import Bank
 
 
@@ -109,9 +112,9 @@ async def test_with_no_times_and_a_title_two_runs_give_the_same_text():
 async def test_the_charts_keep_real_size_apart_from_declared_tokens():
     usage = Usage(input=4321, output=1, cache_read=4000)
     tips = re.findall(r"<title>Turn \d: (.*?)</title>", fragment(await long_run(3, usage=usage)))
-    sizes = [int(tip.replace(",", "")) for tip in tips[:3]]
+    sizes = [int(tip.replace(",", "")) for tip in tips[3:]]
     assert sizes[1] - sizes[0] == sizes[2] - sizes[1] > 1000
-    assert tips[3:] == ["100", "100", "4,321"]
+    assert tips[:3] == ["100", "100", "4,321"]
 
 
 async def test_unmeasured_is_not_drawn_as_zero():
@@ -161,3 +164,91 @@ def test_the_stylesheet_reaches_nothing_outside_the_view():
     selectors = [each for rule in re.findall(r"([^{}]+)\{", css) for each in rule.split(",")]
     assert selectors
     assert [each for each in selectors if ".sr-" not in each] == []
+
+
+PRICE = Price(input=1000, cache_read=100, output=5000)
+
+
+@tool(idempotent=True)
+async def fetch(size: int) -> str:
+    return "x" * size
+
+
+async def fetching(*sizes, answer="Done.", instructions="Fetch.", **options):
+    agent = Agent("a", tools=[fetch], instructions=instructions)
+    return await play(agent, *(calls("fetch", size=size) for size in sizes), answer, **options)
+
+
+def part(html, kind):
+    """The text of each element of a class that holds no other element of its own tag."""
+    found = re.findall(rf'<(\w+)[^>]* class="sr-{kind}"[^>]*>(.*?)</\1>', html)
+    return [re.sub("<.*?>", "", inside) for _, inside in found]
+
+
+async def test_rows_have_the_turns_number_and_the_tokens_and_cost_that_economy_gives():
+    run = await fetching(10, 8000, meter=Meter())
+    html, figures = fragment(run, prices=PRICE), economy(run, prices=PRICE)
+    assert part(html, "kind") == ["task", "turn 1", "tool", "turn 2", "tool", "turn 3", "answer"]
+    assert part(html, "tokens") == [
+        f"~{row.usage.input:,} in · ~{row.usage.output} out" for row in figures.rows
+    ]
+    assert part(html, "cost") == [f"~{row.cost:.4f}" for row in figures.rows]
+    assert f"cost: ~{figures.cost:.4f}" in html
+    assert part(fragment(run), "cost") == [] and "cost: unknown" in fragment(run)
+
+
+async def test_a_delegation_costs_what_its_sub_agents_do():
+    run = await claim(MemoryCheckpointer(), Bank())
+    html, figures = fragment(run, prices=PRICE), economy(run, prices=PRICE)
+    assert f"cost: {figures.cost:.4f}" in html
+    assert {f"{child.cost:.4f}" for child in figures.children} <= set(part(html, "cost"))
+
+
+async def test_it_says_which_turn_cost_most_and_why():
+    def verdict(run, **options):
+        (text,) = part(fragment(run, **options), "verdict")
+        return text
+
+    run = await fetching(10, 8000, 10, meter=Meter())
+    assert re.fullmatch(
+        r"Turn 3 cost most: ~2\.\d+, \d\d% of the total\. "
+        r"It was the first to read a result of fetch \(8,000 characters\)\.",
+        verdict(run, prices=PRICE),
+    )
+    assert re.match(r"Turn 4 used most tokens.*reads again.*fetch \(8,000", verdict(run))
+    talker = await fetching(10, 10, answer="word " * 900, meter=Meter())
+    assert re.match("Turn 3 cost most.*its own reply", verdict(talker, prices=PRICE))
+    wordy = await fetching(10, instructions="rule " * 900, meter=Meter())
+    assert re.match(r"Turn 1 cost most.*the instructions \(4,500", verdict(wordy, prices=PRICE))
+    ticks = iter(range(9))
+    clock = await fetching(8000, 10, instructions=lambda: f"Tick {next(ticks)}", meter=Meter())
+    assert re.match("Turn 3 used.*A change in the instructions", verdict(clock))
+    # A script declares the same counts for every turn, so they name none.
+    assert verdict(await fetching(10, 8000), prices=PRICE).startswith("Turn 3 sent the largest")
+    assert part(fragment(await fetching()), "verdict") == []
+
+
+async def test_a_turn_reads_as_a_conversation_in_which_only_the_new_is_marked():
+    html = fragment(await fetching(1, 2, 3))
+    turn = html.partition('id="run-000004-model-1"')[2].partition("What it replied")[0]
+    assert re.findall(r'class="sr-said (.*?)"', turn) == [
+        *(f"sr-old sr-by-{voice}" for voice in ("user", "model", "tool")),
+        *("sr-by-model", "sr-by-tool"),
+    ]
+    text = Parsed(turn).text
+    assert "3 messages sent again from \nturn 2\n" in text
+    assert 'new\nCall to fetch\n{"size": 2}\nnew\nResult of fetch\nxx\n' in text
+
+
+async def test_every_approval_wait_and_error_has_a_link():
+    def links(run):
+        lines = re.findall(r'sr-shortcuts"><span>(.*?)</span>(.*?)</div>', fragment(run))
+        return {name: re.findall(r'href="#run-(\d+)', rest) for name, rest in lines}
+
+    assert links(await incident()) == {
+        "Approvals": ["000003"],
+        "Waits": ["000003"],
+        "Errors": ["000002"],
+    }
+    assert len(links(await chat(MemoryCheckpointer()))["Waits"]) == 3
+    assert len(links(await fetching(*["many", 1] * 9))["Errors"]) == 9

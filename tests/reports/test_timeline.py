@@ -32,13 +32,13 @@ async def test_a_childs_steps_follow_its_delegation():
 async def test_a_tree_is_drawn_nested_with_only_its_question_open():
     html = fragment(await claim(MemoryCheckpointer(), Bank()))
     view = Parsed(html)
-    assert view.values("aria-label")[2:] == ["orders", "fraud", "orders", "payer"]
+    assert view.values("aria-label")[-4:] == ["orders", "fraud", "orders", "payer"]
     assert len(view.values("id")) == len(set(view.values("id")))
     assert re.findall(r'<details open[^>]*>.*?id="(.*?)"', html) == [
         "run-000004-delegate-000001-tool-1"
     ]
     assert "1 turn\n5 delegations" in view.text and "Remote task\ntask-1" in view.text
-    assert "Turn 2" not in html
+    assert "<title>Turn 2" not in html
 
 
 @pytest.mark.parametrize("told", [True, False])

@@ -1,4 +1,4 @@
-"""A stored run as HTML: a chart of its context, and a timeline of steps that open.
+"""A stored run as HTML: what each turn cost, and a timeline of steps that open.
 
 It needs no script, font or other file. Stored text is only ever text in it.
 """

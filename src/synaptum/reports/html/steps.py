@@ -3,24 +3,33 @@
 from __future__ import annotations
 
 from base64 import b64encode
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator, Sequence
 from xml.etree.ElementTree import Element
 
 from synaptum.journal.run_state import TaskState
+from synaptum.reports.html.bill import Bill
 from synaptum.reports.html.elements import el
+from synaptum.reports.html.verdict import dearest
 from synaptum.reports.timeline import Block, Entry, Wording, moment
+from synaptum.reports.timeline.blocks import of_conversation
+from synaptum.reports.timeline.changes import Change
 from synaptum.values.messages import Image
+from synaptum.values.steps import DelegateStep, ModelStep
+from synaptum.values.text import preview
 
-_LONGEST_REPEAT = 400
+_LONGEST_REPEAT, _MOST_LINES = 400, 12
+_LONGEST_RECALLED, _MOST_RECALLED = 100, 3
 _PICTURES = ("image/png", "image/jpeg", "image/gif", "image/webp")  # Not SVG, which is a program.
 
 
 class Rows:
     """Draws entries in order. A long text is drawn once, and linked to from then on."""
 
-    def __init__(self, anchor: str, say: Wording, times: bool) -> None:
-        self._anchor, self._say, self._times = anchor, say, times
+    def __init__(self, bill: Bill, anchor: str, say: Wording, times: bool) -> None:
+        self._bill, self._anchor, self._say, self._times = bill, anchor, say, times
         self._drawn: dict[str | Image, Entry] = {}
+        self._last_request: dict[object, Entry] = {}
+        self._most = found.turn.entry if (found := dearest(bill)) else None
 
     def all(self, entries: Iterable[Entry], opened: Container[str]) -> Element:
         """Each sub-agent's rows are in a box of their own, under the step that delegated to it."""
@@ -34,40 +43,105 @@ class Rows:
         return boxes[0]
 
     def _row(self, entry: Entry, *, opened: bool) -> Element:
-        at = entry.at if self._times else None
+        at, kind = entry.at if self._times else None, entry.kind
+        if isinstance(entry.source, ModelStep) and not entry.source.summary:
+            kind = self._say("turn ", "turno ") + self._say.number(self._bill.numbers[entry.key])
         line = el(
             "summary",
             el("span.number", entry.step_id.partition("-")[0]),
-            el("span.kind", entry.kind),
+            el("span.kind", kind),
             el("span.summary", entry.summary),
             el("span.note", entry.note) if entry.note else None,
+            *self._figures(entry),
             el("span.time", f"{at:%H:%M:%S}", title=moment(at)) if at else None,
         )
         # The id is inside, because a browser opens the step to reach a link's target.
-        body = el("div.body", id=f"{self._anchor}-{entry.key}")
-        for block in entry.blocks:
-            body.extend(self._block(block, entry))
-        state = {"open": ""} if opened else {}
+        body = el("div.body", *self._body(entry), id=f"{self._anchor}-{entry.key}")
         marks = ("" if entry.step_id else ".task") + (".rewound" if entry.is_rewound else "")
-        return el(f"details.step.{entry.tone}{marks}", line, body, **state)
+        marks += ".most" if entry is self._most else ""
+        return el(f"details.step.{entry.tone}{marks}", line, body, **{"open": ""} if opened else {})
 
-    def _block(self, block: Block, entry: Entry) -> Iterator[Element]:
-        if block.heading:
-            yield el("div.heading", block.heading)
-        yield el("div.label", block.label)
+    def _figures(self, entry: Entry) -> Iterator[Element]:
+        """A reply's tokens and cost, or those of the sub-agent that a step delegated to."""
+        say, step, bill = self._say, entry.source, self._bill
+        if isinstance(step, ModelStep) and step.response:
+            usage, cost = step.usage, bill.cost(entry)
+        elif isinstance(step, DelegateStep) and (child := entry.run.children.get(step.step_id)):
+            usage, cost = child.usage, bill.cost_of(child)
+        else:
+            return
+        about = "~" * usage.estimated
+        read, written = (
+            "?" if count is None else about + say.number(count)
+            for count in (usage.input, usage.output)
+        )
+        counts = say(f"{read} in · {written} out", f"{read} ent. · {written} sal.")
+        yield el("span.tokens", counts, title=f"Tokens: {say.usage(usage)}")
+        if bill.has_costs:
+            amount = "?" if cost is None else bill.money(cost, usage.estimated)
+            yield el("span.cost", amount, title=say("Cost", "Coste"))
+
+    def _body(self, entry: Entry) -> Iterator[Element]:
+        blocks = list(entry.blocks)
+        if entry.change:
+            seen = next((n for n, block in enumerate(blocks) if n and block.heading), len(blocks))
+            yield from self._request(entry, entry.change, blocks[:seen])
+            del blocks[:seen]
+        for block in blocks:
+            if block.heading:
+                yield el("div.heading", block.heading)
+            yield self._block(block, entry)
+
+    def _request(self, entry: Entry, change: Change, new: Sequence[Block]) -> Iterator[Element]:
+        """The end of the conversation so far, a line to each message, and then what is new."""
+        say, size = self._say, self._say.characters(change.size)
+        yield el("div.heading", say(f"What the model saw: {size}", f"Lo que vio el modelo: {size}"))
+        yield from (
+            self._block(block, entry, is_new=True) for block in new if block.voice == "setup"
+        )
+        is_summary = isinstance(entry.source, ModelStep) and entry.source.summary
+        thread = entry.path, entry.step_id if is_summary else ""
+        if change.shared:
+            yield self._earlier(change, self._last_request[thread])
+        self._last_request[thread] = entry
+        parts = ((message.role, part) for message in change.unchanged for part in message.content)
+        for block in list(of_conversation(parts, say))[-_MOST_RECALLED:]:
+            start = preview(block.body, _LONGEST_RECALLED) if isinstance(block.body, str) else ""
+            yield el(f"div.said.old.by-{block.voice}", el("span.label", block.label), f" {start}")
+        yield from (
+            self._block(block, entry, is_new=True) for block in new if block.voice != "setup"
+        )
+
+    def _earlier(self, change: Change, last: Entry) -> Element:
+        say = self._say
+        count = say.count(change.shared, ("message", "messages"), ("mensaje", "mensajes"))
+        link = el("a", self._bill.name(last), href=f"#{self._anchor}-{last.key}")
+        text = say(f"{count} sent again from ", f"Se repite lo enviado ({count}) en el ")
+        return el("div.label", text, link, say(", ending with:", ", que acaba así:"))
+
+    def _block(self, block: Block, entry: Entry, *, is_new: bool = False) -> Element:
+        mark = el("span.new", self._say("new", "nuevo")) if is_new and block.voice else None
+        kind = f"div.said.by-{block.voice}" if block.voice else "div"
+        return el(kind, el("div.label", mark, block.label), self._content(block, entry))
+
+    def _content(self, block: Block, entry: Entry) -> Element | None:
         body = block.body
         if body is None or (isinstance(body, Image) and body.media_type not in _PICTURES):
-            return
-        if isinstance(body, str) and (block.whole or len(body) <= _LONGEST_REPEAT):
-            yield el("div.text.whole" if block.whole else "div.text", body)
-        elif body in self._drawn:
-            yield self._reference(body, self._drawn[body])
-        else:
+            return None
+        if isinstance(body, str) and block.whole:
+            return el("div.text.whole", body)
+        if isinstance(body, Image) or len(body) > _LONGEST_REPEAT:
+            if body in self._drawn:
+                return self._reference(body, self._drawn[body])
             self._drawn[body] = entry
-            yield el("div.text", body) if isinstance(body, str) else _picture(body, block.label)
+        if isinstance(body, Image):
+            return _picture(body, block.label)
+        if len(body) > _LONGEST_REPEAT or body.count("\n") > _MOST_LINES:
+            return el("div.text.long", body, tabindex="0")  # So that the keyboard can scroll it.
+        return el("div.text", body)
 
     def _reference(self, body: str | Image, first: Entry) -> Element:
-        where = first.address
+        where = self._say("", "el ") + self._bill.name(first)
         if isinstance(first.source, TaskState):
             where = self._say("the task", "la tarea")
         elif not first.step_id:

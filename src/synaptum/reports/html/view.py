@@ -7,15 +7,17 @@ from importlib.resources import files
 from xml.etree.ElementTree import Element
 
 from synaptum.journal.run_state import RunState
-from synaptum.reports.html.chart import charts, turns
+from synaptum.reports.html.bill import Bill
+from synaptum.reports.html.chart import charts
 from synaptum.reports.html.elements import el, serialise
+from synaptum.reports.html.shortcuts import shortcuts
 from synaptum.reports.html.steps import Rows
+from synaptum.reports.html.verdict import verdict
 from synaptum.reports.timeline import Entry, Tone, Wording, moment, timeline
+from synaptum.values.prices import Prices
 from synaptum.values.steps import DelegateStep, ModelStep, Status
 
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
-_MOST_LINKS = 12
-_FITS_A_SCREEN = 20
 _TONES: dict[Status, Tone] = {
     Status.FINISHED: "good",
     Status.FAILED: "bad",
@@ -25,11 +27,12 @@ _TONES: dict[Status, Tone] = {
 }
 
 
-def page(run: RunState, *, language: str | None = None) -> str:
+def page(run: RunState, *, language: str | None = None, prices: Prices = None) -> str:
     """A run as a whole HTML document, which follows the system's light or dark theme.
 
     Args:
         language: `"en"` or `"es"`. By default, that of SYNAPTUM_LANG.
+        prices: As for `economy`.
     """
     say = Wording.of(language)
     head = [
@@ -41,7 +44,7 @@ def page(run: RunState, *, language: str | None = None) -> str:
     return (
         f'<!doctype html>\n<html lang="{say.code}" class="sr-page">\n'
         f"<head>{''.join(map(serialise, head))}\n<style>\n{stylesheet()}</style></head>\n"
-        f"<body><main>{fragment(run, language=say.code)}</main></body>\n</html>\n"
+        f"<body><main>{fragment(run, language=say.code, prices=prices)}</main></body>\n</html>\n"
     )
 
 
@@ -52,8 +55,9 @@ def fragment(
     title: str | None = None,
     times: bool = True,
     language: str | None = None,
+    prices: Prices = None,
 ) -> str:
-    """A run as one `<div>` on one line, for HTML or Markdown that also loads `stylesheet()`.
+    """A run as one element on one line, for HTML or Markdown that also loads `stylesheet()`.
 
     Args:
         anchor: What the ids in it start with. Give each run on a page its own.
@@ -61,20 +65,25 @@ def fragment(
         times: Whether to say when things happened. With no times and a fixed title, the same
             program always gives the same text.
         language: `"en"` or `"es"`. By default, that of SYNAPTUM_LANG.
+        prices: As for `economy`.
     """
     say = Wording.of(language)
-    entries, rows = list(timeline(run, say)), Rows(anchor, say, times)
+    entries = list(timeline(run, say))
+    bill = Bill(entries, prices, say)
     # An approved call that became an unknown effect has two entries, and only the last one waits.
     last = {(entry.run.run_id, entry.step_id): entry.key for entry in entries}
     waiting = {last[each.run_id, each.step_id] for each in run.pending}
+    # Material's search stops leaving an element out at the first end tag of the same name, so no
+    # other element in the view may be a section.
     view = el(
-        "div.run",
+        "section.run",
         _header(run, run.run_id if title is None else title, say),
-        el("div.facts", *(el("span", fact) for fact in _facts(run, entries, times, say))),
+        el("div.facts", *(el("span", fact) for fact in _facts(run, entries, bill, times, say))),
         el("div.text.whole.failure", run.error) if run.error else None,
-        _shortcuts(entries, anchor, say),
-        charts(entries, anchor, say),
-        rows.all(entries, opened=waiting),
+        verdict(bill, anchor, say),
+        charts(bill, anchor, say),
+        shortcuts(entries, bill, anchor, say),
+        Rows(bill, anchor, say, times).all(entries, opened=waiting),
         lang=say.code,
         data_search_exclude="",
     )
@@ -97,7 +106,9 @@ def _header(run: RunState, title: str, say: Wording) -> Element:
     )
 
 
-def _facts(run: RunState, entries: Sequence[Entry], times: bool, say: Wording) -> Iterator[str]:
+def _facts(
+    run: RunState, entries: Sequence[Entry], bill: Bill, times: bool, say: Wording
+) -> Iterator[str]:
     steps = [entry.source for entry in entries]
     summaries = sum(isinstance(s, ModelStep) and s.summary and bool(s.response) for s in steps)
     delegations = sum(isinstance(s, DelegateStep) and s.attempts > 0 for s in steps)
@@ -107,35 +118,18 @@ def _facts(run: RunState, entries: Sequence[Entry], times: bool, say: Wording) -
         count = sum(not step_id.endswith("final") for step_id in calls)
         yield say.count(count, ("call", "calls"), ("llamada", "llamadas"))
     else:
-        yield say.count(len(turns(entries)), ("turn", "turns"), ("turno", "turnos"))
+        yield say.count(len(bill.own), ("turn", "turns"), ("turno", "turnos"))
     if summaries:
         yield say.count(summaries, ("summary", "summaries"), ("resumen", "resúmenes"))
     if delegations:
         yield say.count(delegations, ("delegation", "delegations"), ("delegación", "delegaciones"))
     if delegations or not run.is_workflow:
         yield f"tokens: {say.usage(run.usage)}"
+        cost = bill.cost_of(run)
+        yield say("cost: ", "coste: ") + bill.money(cost, run.usage.estimated)
     if run.tags:
         yield say.tags(run.tags)
     if run.forked_from:
         yield say(f"fork of {run.forked_from}", f"bifurcado de {run.forked_from}")
     if times:
         yield say("started ", "empezó ") + moment(run.tasks[0].started_at)
-
-
-def _shortcuts(entries: Sequence[Entry], anchor: str, say: Wording) -> Element | None:
-    """In a long run, links to the latest steps that failed or wait, and to its end."""
-    if len(entries) <= _FITS_A_SCREEN:
-        return None
-    notable = [entry for entry in entries[:-1] if entry.tone in ("open", "bad")]
-    links = [
-        el(
-            f"a.note.{entry.tone}",
-            f"{entry.address} {entry.note or entry.kind}",
-            href=f"#{anchor}-{entry.key}",
-        )
-        for entry in [*notable[-_MOST_LINKS:], entries[-1]]
-    ]
-    earlier = say.number(len(notable) - _MOST_LINKS)
-    more = say(f"and {earlier} earlier", f"y {earlier} anteriores")
-    rest = el("span", more) if len(notable) > _MOST_LINKS else None
-    return el("div.shortcuts", el("span", say("Go to", "Ir a")), *links, rest)

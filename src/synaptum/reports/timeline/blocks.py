@@ -9,7 +9,7 @@ from dataclasses import replace
 import msgspec
 
 from synaptum.reports.timeline.changes import Change
-from synaptum.reports.timeline.entries import Block
+from synaptum.reports.timeline.entries import Block, Voice
 from synaptum.reports.timeline.wording import Wording
 from synaptum.values.messages import (
     Document,
@@ -24,6 +24,7 @@ from synaptum.values.messages import (
 from synaptum.values.requests import ToolDefinition
 
 _LONGEST_LINE = 80
+_VOICES: dict[Role, Voice] = {Role.USER: "user", Role.ASSISTANT: "model", Role.TOOL: "tool"}
 
 
 def arguments(call: ToolCall) -> str:
@@ -66,8 +67,21 @@ def of_request(change: Change, say: Wording) -> Iterator[Block]:
     elif not (change.prefix or change.added):
         yield Block(say("The same request again.", "La misma petición otra vez."))
     yield from _of_prefix(change, say)
-    for role, part in change.added:
-        yield from of_author(role, [part], say)
+    yield from of_conversation(change.added, say)
+
+
+def of_conversation(parts: Iterable[tuple[Role, Part]], say: Wording) -> Iterator[Block]:
+    """Each block has its voice, and a result names its tool if the call came before it."""
+    tools: dict[str, str] = {}
+    for role, part in parts:
+        blocks = of_author(role, [part], say)
+        if isinstance(part, ToolCall):
+            tools[part.id] = part.name
+        elif isinstance(part, ToolResult) and (name := tools.pop(part.call_id, None)):
+            label = say("Result of ", "Resultado de ")
+            label = say("Error from ", "Error de ") if part.is_error else label
+            blocks = of_parts(label + name, part.content, say)
+        yield from (replace(block, voice=_VOICES[role]) for block in blocks)
 
 
 def headed(heading: str, blocks: Iterable[Block]) -> list[Block]:
@@ -84,7 +98,7 @@ def _of_prefix(change: Change, say: Wording) -> Iterator[Block]:
     }
     changed = "" if change.first else say(" (changed)", " (cambio)")
     for field, value in change.prefix.items():
-        yield Block(labels.get(field, field) + changed, _setting(value))
+        yield Block(labels.get(field, field) + changed, _setting(value), voice="setup")
 
 
 def _setting(value: object) -> str:

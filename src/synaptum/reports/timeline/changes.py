@@ -13,6 +13,8 @@ from synaptum.context.size import message_chars, prefix_chars
 from synaptum.values.messages import Message, Part, Role, ToolResult
 from synaptum.values.requests import Request
 
+_RECALLED = 3
+
 
 @dataclass(frozen=True, kw_only=True)
 class Change:
@@ -24,16 +26,21 @@ class Change:
         dropped: How many parts of the request before are gone.
         shortened: How many of those are results that were masked or cut, if nothing else is gone.
         rewritten_from: The position of the first old message that is no longer in its place.
+        unchanged: The last few messages of those at its start that the request before had too.
+        shared: How many such messages there are.
         size: The characters of the whole request.
         kept: The characters at its start that are unchanged, which a cache can serve.
     """
 
     first: bool
+    model: str | None
     prefix: dict[str, object]
     added: tuple[tuple[Role, Part], ...]
     dropped: int
     shortened: int
     rewritten_from: int | None
+    unchanged: tuple[Message, ...]
+    shared: int
     size: int
     kept: int
 
@@ -56,11 +63,14 @@ class Changes:
         self._last, prefix = request, prefix_chars(request)
         return Change(
             first=last is None,
+            model=request.model,
             prefix={field: getattr(request, field) for field in fields},
             added=added,
             dropped=len(dropped),
             shortened=len(dropped) if all(isinstance(p, ToolResult) for p in dropped) else 0,
             rewritten_from=shared if shared < len(before.messages) else None,
+            unchanged=tuple(request.messages[max(shared - _RECALLED, 0) : shared]),
+            shared=shared,
             size=prefix + self._totals[-1],
             kept=0 if fields else prefix + self._totals[shared],
         )

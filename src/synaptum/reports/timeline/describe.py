@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple, assert_never
 
 from synaptum.journal.run_state import RunState, Steering, TaskState
@@ -115,7 +116,7 @@ def _model(step: ModelStep, change: Change, say: Wording) -> Description:
         return Description(kind, "", blocks, say("no reply", "sin respuesta"), "open")
     message = step.response.message
     reply = [
-        *of_parts(say("Text", "Texto"), message.content, say),
+        *(replace(b, voice="model") for b in of_parts(say("Text", "Texto"), message.content, say)),
         Block(f"Tokens: {say.usage(step.usage)}"),
     ]
     blocks += headed(say("What it replied", "Lo que respondió"), reply)

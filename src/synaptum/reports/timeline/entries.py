@@ -14,6 +14,9 @@ from synaptum.values.steps import AnyStep
 Tone = Literal["plain", "good", "open", "bad"]
 """`open` needs a person or has no outcome; `bad` failed or was refused."""
 
+Voice = Literal["", "setup", "user", "model", "tool"]
+"""Who says a block in a conversation with the model. `setup` is all that precedes the messages."""
+
 
 @dataclass(frozen=True)
 class Imported:
@@ -41,12 +44,14 @@ class Block:
         body: With none, the label is a remark by itself.
         heading: The heading of the group that this block starts.
         whole: Never shorten it, because a person decides on it.
+        voice: Who says it, if it is part of a request or a reply.
     """
 
     label: str
     body: str | Image | None = None
     heading: str = ""
     whole: bool = False
+    voice: Voice = ""
 
 
 @dataclass(frozen=True, kw_only=True)
