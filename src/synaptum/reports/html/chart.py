@@ -46,12 +46,12 @@ def _costs(bill: Bill, say: Wording) -> _Chart:
     def bar(turn: Turn) -> _Bar:
         cost = bill.cost(turn.entry)
         reply = bill.price(turn, Usage(0, turn.step.usage.output))
-        return _Bar(cost, (cost or 0) - (reply or 0))
+        return _Bar(cost, reply or 0)
 
     title = say("Cost", "Coste")
     if any(turn.step.usage.estimated for turn in bill.own):
         title = say("Cost, estimated", "Coste estimado")
-    legend = say("input", "entrada"), say("output", "salida")
+    legend = say("output", "salida"), say("input", "entrada")
     return _Chart(title, legend, list(map(bar, bill.own)), lambda cost: bill.money(Decimal(cost)))
 
 

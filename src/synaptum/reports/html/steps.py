@@ -141,7 +141,7 @@ class Rows:
         return el("div.text", body)
 
     def _reference(self, body: str | Image, first: Entry) -> Element:
-        where = self._say("", "el ") + self._bill.name(first)
+        where = self._say("step ", "el paso ") + first.address
         if isinstance(first.source, TaskState):
             where = self._say("the task", "la tarea")
         elif not first.step_id:
