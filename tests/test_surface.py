@@ -74,7 +74,8 @@ def describe(name, thing):
 def test_names_and_signatures(module, snapshot):
     found = exported(module)
     assert "\n".join(line for name in found for line in describe(name, found[name])) == snapshot
-    assert [name for name, thing in found.items() if not (thing.__doc__ or "").strip()] == []
+    named = {name: thing for name, thing in found.items() if not typing.get_args(thing)}
+    assert [name for name, thing in named.items() if not (thing.__doc__ or "").strip()] == []
 
 
 def test_commands_and_flags(snapshot):

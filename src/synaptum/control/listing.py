@@ -13,7 +13,8 @@ from synaptum.journal.codec import decode
 from synaptum.journal.records import RunStarted
 from synaptum.journal.run_state import RunState
 from synaptum.journal.tree import root_id
-from synaptum.stores.base import CLOSED, OPEN, Checkpointer, Head
+from synaptum.stores.base import CLOSED, OPEN, Checkpointer
+from synaptum.stores.search import Head
 from synaptum.values.errors import JournalError
 from synaptum.values.pending import Pending
 from synaptum.values.steps import Status

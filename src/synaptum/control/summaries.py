@@ -9,8 +9,8 @@ from dataclasses import dataclass, field, replace
 from datetime import UTC, date, datetime, time
 
 from synaptum.journal.run_state import RunState
-from synaptum.stores.base import CLOSED, UNENDED, YIELD_EVERY, Checkpointer, Head
-from synaptum.stores.search import Search, Start, read_start
+from synaptum.stores.base import CLOSED, UNENDED, YIELD_EVERY, Checkpointer
+from synaptum.stores.search import Head, Search, Start, read_start
 from synaptum.values.errors import ConfigurationError, JournalError, RunNotFound
 from synaptum.values.limits import require_number
 from synaptum.values.steps import Status

@@ -24,7 +24,8 @@ from synaptum.runner.feed import Feed
 from synaptum.runner.follow import Follower
 from synaptum.runner.work import MakeSession, Work
 from synaptum.session import Session, checked_run_id, checked_tags
-from synaptum.stores.base import Checkpointer, Head
+from synaptum.stores.base import Checkpointer
+from synaptum.stores.search import Head
 from synaptum.tools.typed import Typed
 from synaptum.values.deltas import Delta
 from synaptum.values.errors import ConfigurationError, JournalError, RunBusy, RunNotFound

@@ -17,7 +17,7 @@ from synaptum.journal.run_state import RunState
 from synaptum.journal.state import State
 from synaptum.journal.tree import root_id
 from synaptum.stores.clock import Clock
-from synaptum.stores.search import Search, in_order, is_match, read_start, to_microsecond
+from synaptum.stores.search import Head, Search, in_order, is_match, read_start, to_microsecond
 from synaptum.values.errors import JournalError, RunBusy, RunNotFound
 from synaptum.values.steps import Status
 
@@ -102,24 +102,6 @@ async def fold_stored(
         if state.length % YIELD_EVERY == 0:
             await asyncio.sleep(0)
     return state
-
-
-class Head(NamedTuple):
-    """A run in a listing.
-
-    Attributes:
-        status: That of the last batch.
-        unread: How many inbox messages are unread.
-        first: The body of its first entry.
-        updated_at: When the last batch was written, in seconds since the epoch.
-    """
-
-    run_id: str
-    status: Status
-    owned: bool
-    unread: int
-    first: bytes
-    updated_at: float
 
 
 # Each method that has a default, and the methods whose work a faster version of it goes around.

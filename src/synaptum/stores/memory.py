@@ -18,7 +18,6 @@ from synaptum.stores.base import (
     Batch,
     Checkpointer,
     Claim,
-    Head,
     Stored,
     busy,
     claim_lost,
@@ -26,7 +25,7 @@ from synaptum.stores.base import (
     is_repeat,
     not_found,
 )
-from synaptum.stores.search import Search, labels, labels_of, to_microsecond
+from synaptum.stores.search import Head, Search, labels, labels_of, to_microsecond
 from synaptum.values.steps import Status
 
 _started, _place = attrgetter("number"), attrgetter("updated_at", "id")

@@ -1,18 +1,33 @@
-"""Finding runs by their agent, tags and age."""
+"""What a listing says of each run, and finding runs by their agent, tags and age."""
 
 from __future__ import annotations
 
 import hashlib
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import NamedTuple
 
 import msgspec
 
 from synaptum.values.steps import Status
 
-if TYPE_CHECKING:
-    from synaptum.stores.base import Head
+
+class Head(NamedTuple):
+    """A run in a listing.
+
+    Attributes:
+        status: That of the last batch.
+        unread: How many inbox messages are unread.
+        first: The body of its first entry.
+        updated_at: When the last batch was written, in seconds since the epoch.
+    """
+
+    run_id: str
+    status: Status
+    owned: bool
+    unread: int
+    first: bytes
+    updated_at: float
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -58,6 +58,7 @@ def require_expiry(wait: object) -> None:
 
 
 def require_number(name: str, value: object, *, least: float, whole: bool = True) -> None:
+    """Raise `ConfigurationError` unless the argument `name` is a number of at least `least`."""
     kinds = (int,) if whole else (int, float)
     if isinstance(value, bool) or not isinstance(value, kinds) or not value >= least:
         kind = "a whole number" if whole else "a number"

@@ -16,7 +16,6 @@ from synaptum.stores.base import (
     UNENDED,
     Batch,
     Claim,
-    Head,
     Stored,
     busy,
     claim_lost,
@@ -27,7 +26,7 @@ from synaptum.stores.base import (
 from synaptum.stores.postgres import statements
 from synaptum.stores.postgres.database import Database
 from synaptum.stores.postgres.leases import Leases
-from synaptum.stores.search import Search, labels, labels_of
+from synaptum.stores.search import Head, Search, labels, labels_of
 from synaptum.values.steps import Status
 
 

@@ -12,8 +12,8 @@ from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
-from synaptum.stores.base import OPEN, Batch, Checkpointer, Claim, Head, Stored, not_found
-from synaptum.stores.search import Search
+from synaptum.stores.base import OPEN, Batch, Checkpointer, Claim, Stored, not_found
+from synaptum.stores.search import Head, Search
 from synaptum.stores.sqlite import listings
 from synaptum.stores.sqlite.file import explain
 from synaptum.stores.sqlite.presence import Presence

@@ -15,7 +15,6 @@ from synaptum.stores.base import (
     UNENDED,
     Batch,
     Claim,
-    Head,
     Stored,
     busy,
     claim_lost,
@@ -24,7 +23,7 @@ from synaptum.stores.base import (
     not_found,
 )
 from synaptum.stores.clock import Clock
-from synaptum.stores.search import Search, to_microsecond
+from synaptum.stores.search import Head, Search, to_microsecond
 from synaptum.stores.sqlite import listings
 from synaptum.stores.sqlite.file import schema_version
 from synaptum.stores.sqlite.presence import Presence
