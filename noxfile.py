@@ -67,6 +67,13 @@ def mutations(session: nox.Session) -> None:
 
 
 @nox.session
+def released(session: nox.Session) -> None:
+    """Run the examples of each release, taken from git's history, against this code."""
+    install(session, "test")
+    session.run("pytest", "tests/released", *session.posargs)
+
+
+@nox.session
 def services(session: nox.Session) -> None:
     """Test against PostgreSQL and Temporal, started on loopback in a temporary folder."""
     install(session, "test")
