@@ -186,6 +186,12 @@ class Agent(Generic[OutputT]):
             LimitExceeded: A limit or a policy ended it.
             RunBusy: Another process or task is running it.
             ConversationBusy: It has not finished the message before this follow-up.
+            UncertainEffect: A tool may or may not have had its effect.
+            ProviderError: The model failed, even after its retries.
+            BadAnswer: The model refused, or gave no usable answer.
+            RunCancelled: Someone cancelled the task.
+            JournalError: The store failed.
+            ConfigurationError: The task or the agent is not the one that the run had.
         """
         return self._start(task, session, follow_up, message_id, history, streaming=False)
 
@@ -198,7 +204,10 @@ class Agent(Generic[OutputT]):
         message_id: str | None = None,
         history: Iterable[Message] = (),
     ) -> Run[OutputT, WorkStep | FinalStep[OutputT] | Delta]:
-        """Like `run`, with the pieces of each reply among the steps as they arrive."""
+        """Like `run`, with the pieces of each reply among the steps as they arrive.
+
+        The arguments are those of `run`, and so are the errors.
+        """
         return self._start(task, session, follow_up, message_id, history, streaming=True)
 
     def run_sync(
@@ -210,7 +219,10 @@ class Agent(Generic[OutputT]):
         message_id: str | None = None,
         history: Iterable[Message] = (),
     ) -> FinalStep[OutputT]:
-        """Like awaiting `run`, for a script that has no event loop."""
+        """Like awaiting `run`, for a script that has no event loop.
+
+        The arguments are those of `run`, and so are the errors.
+        """
         run = self.run(
             task, session=session, follow_up=follow_up, message_id=message_id, history=history
         )
@@ -225,6 +237,9 @@ class Agent(Generic[OutputT]):
 
     def read_answer(self, text: str) -> OutputT:
         """Turn the text of a stored answer, such as `RunState.answer`, into the `output` type.
+
+        Args:
+            text: The answer, as the journal has it.
 
         Raises:
             ToolError: It does not fit that type.

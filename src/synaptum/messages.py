@@ -123,6 +123,9 @@ def to_openai(messages: Iterable[Message]) -> list[dict[str, Any]]:
 
     The format has no place for some things. Reasoning is left out, a result that is an error says
     so in its text, and the files of a turn's results follow them in a user message.
+
+    Args:
+        messages: The conversation, oldest first.
     """
     listed = _listed(messages)
     for position, message in enumerate(listed):

@@ -61,7 +61,10 @@ class SyncRunner:
         history: Iterable[Message] = (),
         tags: Mapping[str, str] | None = None,
     ) -> str:
-        """Record a task, and return the run's id once it is on disk. See `Runner.submit`."""
+        """Record a task, and return the run's id once it is on disk.
+
+        The arguments are those of `Runner.submit`, and so are the errors.
+        """
         if isinstance(history, Iterable):  # A lazy query has to run on the caller's thread.
             history = tuple(history)
         return self._do(
@@ -86,7 +89,9 @@ class SyncRunner:
         output: Any = None,
         timeout: float | None = None,
     ) -> Generator[AnyStep | Delta]:
-        """Yield a message's steps so far, and then the new ones. See `Runner.follow`.
+        """Yield a message's steps so far, and then the new ones.
+
+        The other arguments are those of `Runner.follow`, and so are the other errors.
 
         Args:
             timeout: For how many seconds to follow in all. By default, to the answer.
@@ -121,7 +126,14 @@ class SyncRunner:
         return final
 
     def load(self, run_id: str) -> RunState:
-        """Read a run as it stands, with its status and what it waits for."""
+        """Read a run as it stands, with its status and what it waits for.
+
+        Args:
+            run_id: The run.
+
+        Raises:
+            RunNotFound: The store has no such run.
+        """
         return self._do(lambda: self._runner.store.load(run_id))
 
     def call(
@@ -134,6 +146,11 @@ class SyncRunner:
         """Call a function of `synaptum.control` on the runner's store, and return its result.
 
         Leave the store out: `runs.call(control.approve, run_id, step_id, by="finance")`.
+
+        Args:
+            function: An async function whose first argument is a store.
+            *args: Its other positional arguments.
+            **kwargs: Its keyword arguments.
         """
         return self._do(lambda: function(self._runner.store, *args, **kwargs))
 

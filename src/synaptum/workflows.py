@@ -57,6 +57,10 @@ class Flow:
 
         If the tool returns a `Wait`, the workflow is suspended, and this returns the answer.
 
+        Args:
+            tool: A function decorated with `@tool`.
+            **arguments: Its arguments, by name. They are stored as JSON.
+
         Raises:
             ToolError: The tool failed, its arguments were invalid, or it was refused.
         """
@@ -77,6 +81,10 @@ class Flow:
 
     async def run(self, agent: Agent[T], task: Any, /) -> T:
         """Run an agent or another workflow as a sub-agent, and return its answer.
+
+        Args:
+            agent: The agent or workflow.
+            task: Text for an agent, or a value of the type that the workflow takes.
 
         Raises:
             ToolError: It ended with no answer, as when it reached one of its own limits.
@@ -178,6 +186,7 @@ def workflow(
     random numbers and do I/O only inside tools.
 
     Args:
+        function: The async function. Leave it out to get a decorator.
         policy: As for an `Agent`. It applies to the workflow's calls and to its sub-agents'.
         limits: Its `max_retries`, `max_retry_wait` and `max_depth` apply.
     """

@@ -20,6 +20,10 @@ def cap_tool_output(result: ToolResult, max_chars: int | None = 16_000) -> ToolR
 
     Both ends stay, because a listing says what it is at the top and a log fails at the bottom.
     Images and documents stay too. A result that fits is returned as it is.
+
+    Args:
+        result: The result to shorten.
+        max_chars: The most characters to keep, or `None` to keep them all.
     """
     if max_chars is not None:
         require_number("max_chars", max_chars, least=1)

@@ -24,6 +24,9 @@ def prefix_fingerprint(request: Request) -> str:
 
     A provider's cache matches from the first byte, so when this changes between two turns, the
     whole history is paid for again.
+
+    Args:
+        request: A request, such as a `ModelStep.request`. Its messages are ignored.
     """
     system = well_formed(request.system or "")
     prefix = (request.model, system, _wire(request.tools), request.output, request.sampling)
@@ -31,7 +34,12 @@ def prefix_fingerprint(request: Request) -> str:
 
 
 def describe_prefix_change(before: Request, after: Request) -> str | None:
-    """Say what differs between two requests' prefixes, or `None` if nothing does."""
+    """Say what differs between two requests' prefixes, or `None` if nothing does.
+
+    Args:
+        before: The earlier request.
+        after: The later one.
+    """
     changes = prefix_changes(before, after)
     return "; ".join(say(change.english, change.spanish) for change in changes) or None
 

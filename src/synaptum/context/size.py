@@ -17,7 +17,7 @@ def part_chars(part: Part) -> int:
 
 
 def message_chars(message: Message) -> int:
-    """The size of a message in characters. A picture or a document counts as a fixed amount."""
+    """The size of a `message` in characters. A picture or a document counts as a fixed amount."""
     return _chars(message.content)
 
 
@@ -36,7 +36,7 @@ def _chars(parts: tuple[Part, ...]) -> int:
 
 
 def prefix_chars(request: Request) -> int:
-    """The size in characters of a request's instructions and tool definitions."""
+    """The size in characters of the instructions and tool definitions of a `request`."""
     tools = sum(
         len(tool.name) + len(tool.description) + len(msgspec.json.encode(tool.parameters))
         for tool in request.tools
@@ -45,5 +45,5 @@ def prefix_chars(request: Request) -> int:
 
 
 def tokens(chars: int) -> int:
-    """An estimate of how many tokens this many characters make."""
+    """An estimate of the tokens in a text that is `chars` characters long."""
     return -(-chars // CHARS_PER_TOKEN)

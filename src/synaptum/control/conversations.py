@@ -43,6 +43,7 @@ async def steer(store: Checkpointer, run_id: str, text: str, *, by: str) -> None
 
     Raises:
         DecisionError: The task has ended, so the message was not taken. Send it as a follow-up.
+        RunNotFound: The store has no such run.
     """
     require_signature(by, None)
     if not (isinstance(text, str) and text.strip()):
@@ -78,6 +79,7 @@ async def rewind(store: Checkpointer, run_id: str, *, message_id: str, by: str) 
     Raises:
         DecisionError: The conversation has no such message.
         ConversationBusy: The run is running, has queued messages, or has an unknown effect.
+        RunNotFound: The store has no such run.
     """
     require_signature(by, None)
     run = await store.load(checked_run_id(run_id))

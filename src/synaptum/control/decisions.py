@@ -58,6 +58,7 @@ async def approve(
     Raises:
         DecisionError: The call was denied, has expired or never needed approval, or the arguments
             do not fit the tool.
+        RunNotFound: The store has no such run.
     """
     require("arguments", arguments, Mapping | None, "a dict of all the call's arguments")
     await _decide(store, run_id, step_id, True, by, reason, arguments)
@@ -79,6 +80,7 @@ async def answer(store: Checkpointer, run_id: str, step_id: str, value: object, 
     Raises:
         DecisionError: The value does not fit the type, another answer or the deadline came first,
             or the step is not waiting.
+        RunNotFound: The store has no such run.
     """
     require_signature(by, None)
     call, is_cancelled, _ = await _standing(store, run_id, step_id)
@@ -111,8 +113,16 @@ async def deny(store: Checkpointer, run_id: str, step_id: str, *, by: str, reaso
 
     Denying again does nothing.
 
+    Args:
+        store: Where the run is kept.
+        run_id: The `Pending.run_id`, which may be a sub-agent's.
+        step_id: The `Pending.step_id`.
+        by: Who decides. The model is told.
+        reason: Why. The model reads it.
+
     Raises:
         DecisionError: The call was approved, has expired, or never needed approval.
+        RunNotFound: The store has no such run.
     """
     await _decide(store, run_id, step_id, False, by, reason)
 
@@ -130,13 +140,19 @@ async def settle(
     """Say what became of an effect whose outcome is unknown. Saying it again does nothing.
 
     Args:
+        store: Where the run is kept.
+        run_id: The `Pending.run_id`, which may be a sub-agent's.
+        step_id: The `Pending.step_id`.
         outcome: `Happened(result)`, and the run goes on with that result; or `NotHappened()`,
             and the tool is attempted again.
+        by: Who found out, for the journal.
+        reason: How they know, for the journal.
         attempt: The `Pending.attempt` that you looked into. With it, a late or repeated answer
             cannot be taken for an answer about a later attempt.
 
     Raises:
         DecisionError: The outcome is not unknown, or was settled otherwise.
+        RunNotFound: The store has no such run.
     """
     require_signature(by, reason)
     if not isinstance(outcome, (Happened, NotHappened)):
@@ -180,6 +196,7 @@ async def cancel(
 
     Raises:
         DecisionError: The task has finished.
+        RunNotFound: The store has no such run.
     """
     require_signature(by, reason)
     run = await store.load(run_id)

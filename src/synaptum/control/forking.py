@@ -24,6 +24,18 @@ async def fork(store: Checkpointer, run_id: str, new_run_id: str, *, before: str
 
     The fork has idempotency keys of its own and no unused approval. So whatever came from `before`
     on is asked, approved and done again, effects included: a real payment is made a second time.
+
+    Args:
+        store: Where the run is kept.
+        run_id: The run to copy. It is left as it is.
+        new_run_id: The id of the copy, in the same store.
+        before: The id of the first step to leave out, such as `000002-model`.
+
+    Raises:
+        RunNotFound: The store has no such run.
+        ConfigurationError: There is no such step, a call before it has no result yet, or the new id
+            is taken.
+        RunBusy: Someone is working on a run with the new id.
     """
     checked_run_id(run_id)
     records = (await store.read(run_id)).records(run_id)

@@ -21,7 +21,11 @@ from synaptum.values.steps import Status
 
 
 async def pending(store: Checkpointer) -> list[Pending]:
-    """Every approval, wait and unknown effect that has no answer yet, oldest first."""
+    """Every approval, wait and unknown effect that has no answer yet, oldest first.
+
+    Args:
+        store: Where the runs are kept.
+    """
     found: list[Pending] = []
     for head in await _roots(store, OPEN):
         if run := await load_or_skip(store, head.run_id):
@@ -34,6 +38,10 @@ async def unresumable(agent: Agent[Any], store: Checkpointer) -> dict[str, list[
 
     That includes conversations at rest, which a follow-up may continue. Call it before a deploy.
     An agent that names no model is not checked for a change of model.
+
+    Args:
+        agent: The agent as you are about to deploy it. Its runs are found by its name.
+        store: Where the runs are kept.
     """
     wanted, found = agent._as_spec(), {}
     for head in await _roots(store, (*OPEN, Status.FAILED, *CLOSED)):

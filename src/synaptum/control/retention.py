@@ -29,6 +29,8 @@ async def prune(
     damaged one. Using a deleted run's id again starts a new run, which repeats the effects.
 
     Args:
+        store: Where the runs are kept.
+        before: Only the runs last updated before this time.
         agent: Only the runs of the agent with this name.
         tags: Only the runs that have all of these tags.
     """

@@ -97,6 +97,7 @@ async def costs(
     count only in the run that paid for them. A damaged run is left out, with a warning.
 
     Args:
+        store: Where the runs are kept.
         by: `"agent"`, `"model"`, `"day"` (in UTC) or `"tag:NAME"`, or a list of several.
         prices: As for `economy`.
         agent: Only the runs that this agent started, with their sub-agents.

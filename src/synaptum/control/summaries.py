@@ -22,7 +22,15 @@ _log = logging.getLogger("synaptum")
 
 @dataclass(frozen=True)
 class RunSummary:
-    """A line of a listing. `store.load(run_id)` has the rest."""
+    """A line of a listing. `store.load(run_id)` has the rest.
+
+    Attributes:
+        run_id: The run's id.
+        agent: The name of the agent that started it.
+        status: Where its current task stands.
+        updated_at: When its last record was written.
+        tags: What the session that started it was tagged with.
+    """
 
     run_id: str
     agent: str
@@ -45,6 +53,7 @@ async def runs(
     They come oldest first. With `before` or `limit`, the most recently updated come first.
 
     Args:
+        store: Where the runs are kept.
         status: Only the runs that have this status now.
         agent: Only the runs of the agent with this name.
         tags: Only the runs that have all of these tags.

@@ -22,7 +22,16 @@ Tree = Mapping[str, Sequence[Entry]]
 
 
 async def export_run(store: Checkpointer, run_id: str) -> bytes:
-    """A run as UTF-8 JSON Lines: a header and the records, then the same for each sub-agent."""
+    """A run as UTF-8 JSON Lines: a header and the records, then the same for each sub-agent.
+
+    Args:
+        store: Where the run is kept.
+        run_id: A top-level run.
+
+    Raises:
+        RunNotFound: The store has no such run.
+        JournalError: Its journal is damaged.
+    """
     return write_export(run_id, await read_tree(store, checked_run_id(run_id)))
 
 
@@ -30,6 +39,15 @@ async def import_run(store: Checkpointer, data: bytes | str, *, run_id: str | No
     """Add an exported run to a store, under its own id or under `run_id`, and return the id.
 
     It is the same run, with the same idempotency keys and approvals, so resume only one copy.
+
+    Args:
+        store: The store to add it to.
+        data: What `export_run` returned.
+        run_id: The id to give it, if not the one that it had.
+
+    Raises:
+        JournalError: The export is damaged or was edited.
+        ConfigurationError: The store already has a run with that id.
     """
     own_id, tree = read_export(data)
     _require_one_family(own_id, tree)
@@ -39,7 +57,16 @@ async def import_run(store: Checkpointer, data: bytes | str, *, run_id: str | No
 
 
 async def delete(store: Checkpointer, run_id: str) -> None:
-    """Remove a run and its sub-agents' for good, even if damaged. Raises `RunBusy` if running."""
+    """Remove a run and its sub-agents' for good, even if damaged.
+
+    Args:
+        store: Where the run is kept.
+        run_id: A top-level run. Using its id again starts a new run, which repeats the effects.
+
+    Raises:
+        RunNotFound: The store has no such run.
+        RunBusy: Someone is working on it.
+    """
     await store.read(run_id)
     if root_id(run_id) != run_id and await _has_parent(store, run_id):
         checked_run_id(run_id)  # Only a child that has lost its parent goes alone.

@@ -11,7 +11,11 @@ T = TypeVar("T")
 
 
 class closing(Generic[T]):
-    """Like `contextlib.aclosing`, but safe while an event loop shuts down."""
+    """Like `contextlib.aclosing`, but safe while an event loop shuts down.
+
+    Attributes:
+        events: The generator to close when the block ends.
+    """
 
     __slots__ = ("_events",)
 

@@ -30,23 +30,44 @@ class Observer:
         self.run_id, self.agent, self.parent = run_id, agent, parent
 
     def step(self, step: AnyStep) -> None:
-        """Called with each step of this run, just before the run yields it."""
+        """Called with each step of this run, just before the run yields it.
+
+        Args:
+            step: The step, which may be a replayed one.
+        """
 
     def raised(self, step_id: str, tool: str, error: BaseException) -> None:
-        """Called when a tool times out, or raises anything but `ToolError`."""
+        """Called when a tool times out, or raises anything but `ToolError`.
+
+        Args:
+            step_id: The call's step.
+            tool: The tool's name.
+            error: The exception, with its traceback.
+        """
 
     def recorded(self, entries: Sequence[Entry]) -> None:
-        """Called with the journal as it was found, and then with each write once it is stored."""
+        """Called with the journal as it was found, and then with each write once it is stored.
+
+        Args:
+            entries: The records, as the store keeps them.
+        """
 
     def wrap(self, gateway: Gateway) -> Gateway:
         """Return the gateway that performs this run's calls, to time or trace them.
 
         It is not called for a run that has already ended and is only being read again.
+
+        Args:
+            gateway: The gateway that would perform them otherwise.
         """
         return gateway
 
     def ended(self, error: BaseException | None) -> None:
-        """Called once when the work stops, with whatever stopped it short of an answer."""
+        """Called once when the work stops, with whatever stopped it short of an answer.
+
+        Args:
+            error: What stopped it, or `None` if it reached its answer.
+        """
 
 
 MakeObserver = Callable[[str, str, Observer | None], Observer]

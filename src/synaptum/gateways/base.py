@@ -26,15 +26,29 @@ class Gateway(Protocol):
     """
 
     async def invoke_model(self, request: Request, ctx: ModelContext) -> Response:
-        """Make one attempt. Raise `ProviderError` to fail it, or to refuse it."""
+        """Make one attempt. Raise `ProviderError` to fail it, or to refuse it.
+
+        Args:
+            request: What to send to the model.
+            ctx: Where the call stands in its run.
+        """
 
     def stream_model(self, request: Request, ctx: ModelContext) -> AsyncIterator[Delta | Response]:
-        """Like `invoke_model`, with deltas first and the response last."""
+        """Like `invoke_model`, with deltas first and the response last.
+
+        Args:
+            request: What to send to the model.
+            ctx: Where the call stands in its run.
+        """
 
     async def invoke_tool(self, call: ToolCall, ctx: ToolContext) -> ToolResult:
         """Run a call that is valid and allowed. Raise `ToolError` to refuse it before acting.
 
         Pass the call on as it is. The built-in gateways refuse one whose arguments were changed.
+
+        Args:
+            call: The tool's name and arguments.
+            ctx: What the tool will get as its context.
         """
 
 
@@ -45,6 +59,7 @@ class RunsTools:
         self._tools = by_name(tools)
 
     async def invoke_tool(self, call: ToolCall, ctx: ToolContext) -> ToolResult:
+        """Run the tool in this process. The arguments are those of `Gateway.invoke_tool`."""
         stand_in, invocation = self._tools.get(call.name), ctx._invocation
         if stand_in is not None and (invocation is None or stand_in is not invocation.tool):
             return await run_tool(stand_in, call.id, bind(stand_in, call), ctx)

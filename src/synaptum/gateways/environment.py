@@ -10,7 +10,11 @@ from synaptum.values.vendors import no_model
 
 
 def gateway_from_environment(model: str | None = None) -> LocalGateway | None:
-    """The model that the environment names or, failing that, the one that an agent names."""
+    """The model that the environment names or, failing that, the one that an agent names.
+
+    Args:
+        model: The agent's `model`, if it has one.
+    """
     from synaptum.providers.environment import provider_from_environment
 
     provider = provider_from_environment(model)

@@ -50,14 +50,21 @@ class LocalGateway(RunsTools):
         self.fallback = second.model if second else None
 
     def destination(self, model: str | None, is_fallback: bool = False) -> Destination:
-        """The `provider` and `host` that a request for `model` would go to, if known."""
+        """The `provider` and `host` that a request for `model` would go to, if known.
+
+        Args:
+            model: The model that the request names, if any.
+            is_fallback: Whether the request is for the fallback model.
+        """
         find = getattr(self._second if is_fallback else self._first, "_destination", None)
         return find(model) if find else Destination()
 
     async def invoke_model(self, request: Request, ctx: ModelContext) -> Response:
+        """Ask the provider once. The arguments are those of `Gateway.invoke_model`."""
         return await (self._second if ctx.fallback else self._first).complete(request, ctx)
 
     def stream_model(self, request: Request, ctx: ModelContext) -> AsyncIterator[Delta | Response]:
+        """Ask the provider to stream. The arguments are those of `Gateway.stream_model`."""
         return (self._second if ctx.fallback else self._first).stream(request, ctx)
 
 

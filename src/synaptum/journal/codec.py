@@ -23,7 +23,13 @@ _decode = msgspec.json.Decoder(AnyRecord).decode
 
 
 class Entry(NamedTuple):
-    """A record as a store keeps it: its position in the run, UTF-8 JSON, and a checksum."""
+    """A record as a store keeps it: its position in the run, UTF-8 JSON, and a checksum.
+
+    Attributes:
+        seq: Its position, counted from 0.
+        body: The record.
+        checksum: A CRC-32 of the body that continues the previous entry's.
+    """
 
     seq: int
     body: bytes

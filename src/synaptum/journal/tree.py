@@ -12,7 +12,7 @@ def child_id(run_id: str, step_id: str) -> str:
 
 
 def root_id(run_id: str) -> str:
-    """The id of the run that a sub-agent's run descends from. Any other id is given back."""
+    """The id of the top-level run that `run_id` belongs to, which may be that same id."""
     return _CHILD.sub("", run_id) if run_id.endswith("-delegate") else run_id
 
 

@@ -36,6 +36,9 @@ def drift_tests(examples: str | os.PathLike[str]) -> type:
     """Make the test class for a folder of examples. Give it a name that starts with `Test`.
 
     The snapshots of `tests/test_pages.py` are Markdown files in `tests/snapshots/test_pages/`.
+
+    Args:
+        examples: The folder.
     """
     catalogue = Catalogue.at(examples)
 

@@ -19,6 +19,9 @@ def run_program(file: str | os.PathLike[str]) -> str:
     It runs in a new process and an empty folder, where `scripted_or_live` always uses its script.
     The text is the same on every machine, so a test can compare it with a saved copy.
 
+    Args:
+        file: The path of a Python script.
+
     Raises:
         ExampleError: The program failed, or a tool raised an exception that the file does not
             declare in a comment such as `# expected: pay raises TimeoutError`.

@@ -64,6 +64,10 @@ class Provider(ABC, Generic[T]):
     async def complete(self, request: Request, ctx: ModelContext) -> Response:
         """Ask the model once.
 
+        Args:
+            request: What to send to the model.
+            ctx: Where the call stands in its run.
+
         Raises:
             ContextOverflow: The request does not fit the model's window.
             ProviderError: The attempt failed. `retryable` says whether another may succeed.
@@ -77,6 +81,10 @@ class Provider(ABC, Generic[T]):
         """Ask as `complete` does, yielding deltas and then the response.
 
         Closing the generator closes the connection, which is how a server is told to stop.
+
+        Args:
+            request: What to send to the model.
+            ctx: Where the call stands in its run.
         """
         return self._attempt(request, ctx, stream=True)
 

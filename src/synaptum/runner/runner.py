@@ -207,11 +207,22 @@ class Runner:
     # The rest is for a subclass that keeps its queue elsewhere, as `Fleet` does.
 
     def takes(self, run_id: str, agent: str) -> bool:
-        """Whether this runner should take up a run that it finds in the store."""
+        """Whether this runner should take up a run that it finds in the store.
+
+        Args:
+            run_id: The run.
+            agent: The name of the agent that started it.
+        """
         return agent in self.agents
 
     async def dispatch(self, run_id: str, agent: str, *, after_crash: bool = False) -> None:
-        """Queue a run that can go on, so that `advance` is called for it."""
+        """Queue a run that can go on, so that `advance` is called for it.
+
+        Args:
+            run_id: The run.
+            agent: The name of its agent.
+            after_crash: Whether the process that had it died.
+        """
         if self._looking is not None and agent in self.agents:
             self._ready[run_id] = after_crash or self._ready.get(run_id, False)
             self._start_what_is_ready()
@@ -236,6 +247,9 @@ class Runner:
         """Have `advance` return before the run's next step.
 
         With `at_once`, a model call or a read-only, idempotent tool in flight is cut short too.
+
+        Args:
+            run_id: The run.
         """
         if work := self._works.get(run_id):
             work.stop(at_once=at_once)

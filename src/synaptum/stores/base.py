@@ -29,7 +29,13 @@ YIELD_EVERY = 500
 
 
 class Claim(NamedTuple):
-    """The right to append to a run that had `length` entries, until its `epoch` is raised."""
+    """The right to append to a run that had `length` entries, until its `epoch` is raised.
+
+    Attributes:
+        run_id: The run.
+        epoch: A number that the store raises for each new owner.
+        length: How many entries the run had when it was claimed.
+    """
 
     run_id: str
     epoch: int
@@ -41,6 +47,7 @@ class Batch(NamedTuple):
 
     Attributes:
         position: How many entries the run must have now.
+        entries: The records to add.
         status: The run's status afterwards. Any but `RUNNING` also releases the claim.
         takes: How many of the oldest unread inbox messages these entries are copies of.
         guarded: Write nothing if that would leave inbox messages unread.
@@ -74,6 +81,7 @@ class Stored(NamedTuple):
     """One consistent reading of a run.
 
     Attributes:
+        entries: The journal, in order.
         length: How many entries were appended, kept apart from them to show if any is lost.
         inbox: The unread messages, oldest first.
         owned: Whether a live owner holds a claim.
@@ -85,7 +93,14 @@ class Stored(NamedTuple):
     owned: bool
 
     def records(self, run_id: str) -> list[AnyRecord]:
-        """The checked journal, followed by the decisions that its owner has yet to take in."""
+        """The checked journal, followed by the decisions that its owner has yet to take in.
+
+        Args:
+            run_id: The run that this is a reading of, to name it in errors.
+
+        Raises:
+            JournalError: The journal is damaged.
+        """
         return [*unseal(run_id, self.entries, self.length), *map(decode, self.inbox)]
 
 
@@ -146,7 +161,15 @@ class Checkpointer(ABC):
                 setattr(cls, name, default)
 
     async def load(self, run_id: str) -> RunState:
-        """Read a run, without disturbing whoever is running it. Raises `RunNotFound`."""
+        """Read a run, without disturbing whoever is running it.
+
+        Args:
+            run_id: The run, which may be a sub-agent's.
+
+        Raises:
+            RunNotFound: The store has no such run.
+            JournalError: The store cannot be read, or the run's journal is damaged.
+        """
         stored = await self.read(run_id)
         state, children = await fold_stored(run_id, stored), {}
         for body in stored.inbox:
@@ -158,7 +181,14 @@ class Checkpointer(ABC):
 
     @abstractmethod
     async def claim(self, run_id: str) -> Claim:
-        """Become a run's owner, creating it if need be. Raises `RunBusy` if it has a live one."""
+        """Become a run's owner, creating it if need be.
+
+        Args:
+            run_id: The run.
+
+        Raises:
+            RunBusy: It has a live owner.
+        """
 
     @abstractmethod
     async def append(self, claim: Claim, batch: Batch) -> Sequence[bytes]:
@@ -166,18 +196,38 @@ class Checkpointer(ABC):
 
         Raises `RunBusy` if the claim is lost or the position is wrong. Repeating the last batch
         succeeds and changes nothing, because its acknowledgement may have been lost.
+
+        Args:
+            claim: What `claim` returned.
+            batch: The entries to add, and the status to leave the run with.
         """
 
     @abstractmethod
     async def release(self, claim: Claim) -> None:
-        """Give up a claim, if it still holds."""
+        """Give up a claim, if it still holds.
+
+        Args:
+            claim: What `claim` returned.
+        """
 
     @abstractmethod
     async def read(self, run_id: str) -> Stored:
-        """Read a run. Raises `RunNotFound`."""
+        """Read a run's entries and inbox, as bytes.
+
+        Args:
+            run_id: The run.
+
+        Raises:
+            RunNotFound: The store has no such run.
+        """
 
     async def read_from(self, run_id: str, position: int) -> Stored:
-        """Like `read`, without the entries before `position`. `length` still counts them all."""
+        """Like `read`, without the entries before `position`. `length` still counts them all.
+
+        Args:
+            run_id: The run.
+            position: The `seq` of the first entry to return.
+        """
         stored = await self.read(run_id)
         return stored._replace(entries=[each for each in stored.entries if each.seq >= position])
 
@@ -185,6 +235,9 @@ class Checkpointer(ABC):
         """Whether another process may soon take this run, because its lease cannot be renewed.
 
         The owner asks several times a second, and stops its work if so. It must answer at once.
+
+        Args:
+            claim: What `claim` returned.
         """
         return False
 
@@ -195,12 +248,25 @@ class Checkpointer(ABC):
         """Put a message in a run's inbox, and return the first that was ever posted under `key`.
 
         With no such message, it posts nothing and returns `None` if the run is finished or
-        cancelled, or the store's clock is past `deadline`. Raises `RunNotFound`.
+        cancelled, or the store's clock is past `deadline`.
+
+        Args:
+            run_id: The run.
+            key: Names the question that the message answers.
+            body: The message, to be kept as it is.
+            deadline: The last time at which to take it, in seconds since the epoch.
+
+        Raises:
+            RunNotFound: The store has no such run.
         """
 
     @abstractmethod
     async def heads(self, statuses: Collection[Status]) -> Sequence[Head]:
-        """List the runs whose last batch had one of these statuses, oldest first."""
+        """List the runs whose last batch had one of these statuses, oldest first.
+
+        Args:
+            statuses: The statuses to look for.
+        """
 
     async def heads_with_unread(self) -> Sequence[Head]:
         """List the running, waiting and uncertain runs that have unread messages, oldest first.
@@ -233,7 +299,11 @@ class Checkpointer(ABC):
         return found
 
     async def find_heads(self, search: Search) -> Sequence[Head]:
-        """List the runs that a search asks for. A store that holds many should use an index."""
+        """List the runs that a search asks for. A store that holds many should use an index.
+
+        Args:
+            search: Which top-level runs to list, and how many.
+        """
         found = []
         for head in await self.heads(search.statuses):
             if root_id(head.run_id) != head.run_id:
@@ -245,7 +315,14 @@ class Checkpointer(ABC):
 
     @abstractmethod
     async def remove(self, claim: Claim) -> None:
-        """Delete the claimed run and its inbox. Raises `RunBusy` if the claim is lost."""
+        """Delete the claimed run and its inbox.
+
+        Args:
+            claim: What `claim` returned.
+
+        Raises:
+            RunBusy: The claim is lost.
+        """
 
     async def close(self) -> None:  # noqa: B027 (a store may have nothing to close)
         """Release what the store holds. `async with` does it too, and so does the process's end."""

@@ -15,5 +15,5 @@ class Clock:
         return time.time()
 
     async def sleep(self, seconds: float) -> None:
-        """Wait for this many seconds."""
+        """Wait for this many `seconds`."""
         await asyncio.sleep(seconds)

@@ -12,7 +12,11 @@ from synaptum.values.errors import ConfigurationError
 
 
 def open_store(path_or_url: str | os.PathLike[str]) -> Checkpointer:
-    """The store that a setting names: a `postgresql://` URL, or the path of a SQLite file."""
+    """The store that a setting names: a `postgresql://` URL, or the path of a SQLite file.
+
+    Args:
+        path_or_url: The setting's value.
+    """
     setting = str(path_or_url).strip()
     if setting.startswith(("postgresql://", "postgres://")):
         return PostgresCheckpointer(setting)

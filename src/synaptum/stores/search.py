@@ -16,7 +16,9 @@ class Head(NamedTuple):
     """A run in a listing.
 
     Attributes:
+        run_id: The run's id.
         status: That of the last batch.
+        owned: Whether a live owner holds a claim.
         unread: How many inbox messages are unread.
         first: The body of its first entry.
         updated_at: When the last batch was written, in seconds since the epoch.

@@ -19,7 +19,11 @@ class FakeClock(Clock):
         self._ahead = 0.0
 
     def advance(self, by: timedelta) -> None:
-        """Let this much time pass."""
+        """Let this much time pass.
+
+        Args:
+            by: How much.
+        """
         self._ahead += by.total_seconds()
 
     def time(self) -> float:

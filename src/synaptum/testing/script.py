@@ -43,13 +43,24 @@ _SUMMARY = "(A scripted summary of the earlier turns.)"
 def says(
     answer: object, /, *, usage: Usage = SCRIPTED_USAGE, finish: Finish = Finish.STOP
 ) -> Response:
-    """A reply that answers. Anything but text is written as JSON, for a typed answer."""
+    """A reply that answers. Anything but text is written as JSON, for a typed answer.
+
+    Args:
+        answer: What the model says.
+        usage: The tokens that the reply claims to have used.
+        finish: Why it ends, to script a reply that is cut off or refused.
+    """
     text = answer if isinstance(answer, str) else to_text(answer)
     return Response(Message(Role.ASSISTANT, (Text(text),)), usage, finish)
 
 
 def calls(tool: str, /, **arguments: Any) -> Response:
-    """A reply that calls a tool. The arguments reach it through JSON, as a real model's do."""
+    """A reply that calls a tool. The arguments reach it through JSON, as a real model's do.
+
+    Args:
+        tool: The name of the tool or delegate.
+        **arguments: What to call it with.
+    """
     if not isinstance(tool, str):
         raise ConfigurationError(f"calls() takes the tool's name as a string, not {tool!r}.")
     if set(map(type, arguments.values())) <= {str, int, bool}:
@@ -60,7 +71,12 @@ def calls(tool: str, /, **arguments: Any) -> Response:
 
 
 def together(first: Response, /, *others: Response) -> Response:
-    """One reply with the content of several: `together(calls("a"), calls("b"))`."""
+    """One reply with the content of several: `together(calls("a"), calls("b"))`.
+
+    Args:
+        first: A reply, from `calls` or `says`.
+        *others: The replies whose content follows it.
+    """
     parts = tuple(part for reply in (first, *others) for part in reply.message.content)
     return msgspec.structs.replace(first, message=Message(Role.ASSISTANT, parts))
 
@@ -105,6 +121,7 @@ class FakeGateway(RunsTools):
                 )
 
     async def invoke_model(self, request: Request, ctx: ModelContext) -> Response:
+        """Give the script's next reply. The arguments are those of `Gateway.invoke_model`."""
         read = self._meter._read(request, ctx) if self._meter else None
         item = self._summary if ctx.summary else self._item(ctx)
         answer = item(request) if callable(item) else item
@@ -132,6 +149,7 @@ class FakeGateway(RunsTools):
     async def stream_model(
         self, request: Request, ctx: ModelContext
     ) -> AsyncIterator[Delta | Response]:
+        """Give that reply in pieces. The arguments are those of `Gateway.stream_model`."""
         response = await self.invoke_model(request, ctx)
         for delta in _deltas(response.message.content):
             yield delta
@@ -148,6 +166,8 @@ def scripted_or_live(
 
     The first scripted reply of a process is announced on stderr, so that nobody takes it for a
     model's. Setting `SYNAPTUM_SCRIPT_NOTICE=0` leaves the notice out.
+
+    The arguments are those of `FakeGateway`.
     """
     live = gateway_from_environment()
     return live or _StandIn(*script, delegates=delegates, summary=summary, meter=meter)

@@ -22,6 +22,7 @@ class ToolContext(Value, Generic[DepsT], frozen=True, kw_only=True):
 
     Attributes:
         run_id: With `step_id`, all that `control.answer` needs to answer a `Wait` of this call.
+        step_id: The call's step in that run, such as `000001-tool`.
         idempotency_key: The same at every attempt at this call, and different for every other
             call. Pass it to any outside system that takes one.
         deps: The session's `deps`: clients, connections, the current user. Write
@@ -47,6 +48,9 @@ class ToolContext(Value, Generic[DepsT], frozen=True, kw_only=True):
         """Tell whoever streams or follows the run how the call is going, as in "12 of 40".
 
         It returns at once, works from plain and async tools alike, and is not journaled.
+
+        Args:
+            text: The report. The model never sees it.
         """
         if self._invocation is not None:
             self._invocation.run.report(

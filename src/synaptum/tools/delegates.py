@@ -38,6 +38,10 @@ class RemoteAgent(ABC):
         """Send the brief, and return the task's id at once, or the answer if there is no task.
 
         `ToolError` says that nothing was started. Any other error is an unknown effect.
+
+        Args:
+            brief: The task for the other agent.
+            ctx: The context of the delegation. Its idempotency key is the same on every attempt.
         """
 
     @abstractmethod
@@ -46,11 +50,19 @@ class RemoteAgent(ABC):
 
         `ToolError` says that it ended badly, and `UncertainEffect` that its outcome is lost. Any
         other error fails the run, which can be resumed.
+
+        Args:
+            task_id: What `start` returned, perhaps in another process.
+            ctx: The context of the delegation.
         """
 
     @abstractmethod
     async def cancel(self, task_id: str) -> None:
-        """Ask for the task to be stopped."""
+        """Ask for the task to be stopped.
+
+        Args:
+            task_id: What `start` returned.
+        """
 
 
 def remote_tool(remote: RemoteAgent) -> AnyTool:

@@ -64,6 +64,9 @@ def without_faults(schema: Schema) -> Schema:
     """Someone else's JSON Schema of an object, less the keywords that are not valid.
 
     `tool(parameters=...)` refuses an invalid schema, and your user cannot mend a server's.
+
+    Args:
+        schema: The schema as you got it.
     """
     own = json.loads(json.dumps(schema), parse_constant=str) | {"type": "object"}
     while fault := _first_fault(own):

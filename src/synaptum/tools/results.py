@@ -62,7 +62,11 @@ def to_json(value: object) -> Any:
 
 
 def to_text(value: object) -> str:
-    """A value as a model would be given it: text as it is, and anything else as JSON."""
+    """A value as a model would be given it: text as it is, and anything else as JSON.
+
+    Args:
+        value: Anything that a tool might return.
+    """
     return Reader().text(value)
 
 

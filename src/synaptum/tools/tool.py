@@ -57,6 +57,8 @@ class Parameters(Protocol):
 class Tool(ToolDefinition, Generic[P, R], frozen=True, eq=False):
     """What `@tool` makes. Calling it calls the function as it is, which suits a unit test.
 
+    Its other arguments are those of `tool`.
+
     Attributes:
         built_in: Whether the runtime added it. Such a tool reads only the run itself.
         remote: The remote agent that it stands for, if it stands for one.
@@ -161,10 +163,8 @@ def tool(
     The model's description of it comes from the signature, `Annotated` text and the docstring.
 
     Args:
+        function: A plain or async function. Leave it out to get a decorator.
         name: What the model calls it, if not the function's name.
-        description: What the model is told that it does, if not the docstring.
-        parameters: A JSON Schema of an object, in place of the signature, for a tool that is made
-            at run time. Calls are checked against it, and the function gets JSON values by name.
         risk: What it can do to the world. Policies read this.
         idempotent: Whether running it twice with one idempotency key is the same as running it
             once. Only then is it repeated, after a crash or a failure, without anyone being asked.
@@ -175,6 +175,13 @@ def tool(
         lands_within: The longest that the effect can take to happen and to show in `reconcile`'s
             lookup once an attempt has ended, in seconds. `NotHappened()` is believed only after
             that. By default it is 10 seconds, and after a timeout it is never believed.
+        description: What the model is told that it does, if not the docstring.
+        parameters: A JSON Schema of an object, in place of the signature, for a tool that is made
+            at run time. Calls are checked against it, and the function gets JSON values by name.
+
+    Raises:
+        ConfigurationError: The function's signature cannot be described to a model, or an option is
+            invalid.
     """
     if not isinstance(risk, Risk):
         raise ConfigurationError(f"risk is {risk!r}. Use Risk.READ, WRITE or DESTRUCTIVE.")
@@ -226,7 +233,11 @@ def by_name(tools: Iterable[AnyTool]) -> dict[str, AnyTool]:
 
 
 def legal_name(name: str) -> str:
-    """A name that every provider takes. A hash keeps apart those that had to be changed."""
+    """A name that every provider takes. A hash keeps apart those that had to be changed.
+
+    Args:
+        name: The name that a tool would like to have.
+    """
     if re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name):
         return name
     plain = unicodedata.normalize("NFKD", name).encode("ascii", "ignore").decode()

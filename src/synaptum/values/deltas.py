@@ -13,19 +13,33 @@ class Delta(Value, frozen=True, kw_only=True):
 
 
 class TextDelta(Delta, frozen=True):
-    """More of the answer's text."""
+    """More of the answer's text.
+
+    Attributes:
+        text: The new piece.
+    """
 
     text: str
 
 
 class ReasoningDelta(Delta, frozen=True):
-    """More of the model's reasoning."""
+    """More of the model's reasoning.
+
+    Attributes:
+        text: The new piece.
+    """
 
     text: str
 
 
 class ToolCallDelta(Delta, frozen=True):
-    """More of the JSON arguments of the reply's call number `index`, counted from 0."""
+    """More of the JSON arguments of the reply's call number `index`, counted from 0.
+
+    Attributes:
+        index: Which of the reply's calls it belongs to.
+        name: The name of that call's tool.
+        arguments: The new piece of text.
+    """
 
     index: int
     name: str
@@ -37,6 +51,10 @@ class Discard(Delta, frozen=True):
 
 
 class Progress(Delta, frozen=True):
-    """What a running tool reported through `ctx.progress`."""
+    """What a running tool reported through `ctx.progress`.
+
+    Attributes:
+        text: The report.
+    """
 
     text: str

@@ -43,7 +43,14 @@ class Limits:
 
 
 def require(name: str, value: object, kind: Any, wanted: str) -> None:
-    """Raise `ConfigurationError` unless the argument `name` is of this kind."""
+    """Raise `ConfigurationError` unless the argument `name` is of this kind.
+
+    Args:
+        name: The argument's name, for the message.
+        value: What was given.
+        kind: A type or a union of types, as for `isinstance`.
+        wanted: What to give instead, in words.
+    """
     if not isinstance(value, kind):
         raise ConfigurationError(f"{name} is of type {type(value).__name__}. Give {wanted}.")
 
@@ -58,7 +65,14 @@ def require_expiry(wait: object) -> None:
 
 
 def require_number(name: str, value: object, *, least: float, whole: bool = True) -> None:
-    """Raise `ConfigurationError` unless the argument `name` is a number of at least `least`."""
+    """Raise `ConfigurationError` unless an argument is a number that is large enough.
+
+    Args:
+        name: The argument's name, for the message.
+        value: What was given.
+        least: The smallest value allowed.
+        whole: Whether it must be an integer.
+    """
     kinds = (int,) if whole else (int, float)
     if isinstance(value, bool) or not isinstance(value, kinds) or not value >= least:
         kind = "a whole number" if whole else "a number"

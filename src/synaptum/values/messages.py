@@ -27,21 +27,37 @@ class Role(StrEnum):
 
 
 class Text(Value, frozen=True, tag="text"):
-    """Plain text."""
+    """Plain text.
+
+    Attributes:
+        text: The text.
+        opaque: Data that the provider needs back unchanged with this part.
+    """
 
     text: str
     opaque: Opaque = None
 
 
 class Image(Value, frozen=True, tag="image"):
-    """A picture, in a task or a tool's result: `Image(path.read_bytes(), "image/png")`."""
+    """A picture, in a task or a tool's result: `Image(path.read_bytes(), "image/png")`.
+
+    Attributes:
+        data: The file's bytes.
+        media_type: Its MIME type.
+    """
 
     data: bytes
     media_type: str
 
 
 class Document(Value, frozen=True, tag="document"):
-    """A file, in a task or a tool's result: `Document(path.read_bytes(), name="invoice.pdf")`."""
+    """A file, in a task or a tool's result: `Document(path.read_bytes(), name="invoice.pdf")`.
+
+    Attributes:
+        data: The file's bytes.
+        media_type: Its MIME type.
+        name: The name to show the model.
+    """
 
     data: bytes
     media_type: str = "application/pdf"
@@ -49,7 +65,12 @@ class Document(Value, frozen=True, tag="document"):
 
 
 class Reasoning(Value, frozen=True, tag="reasoning"):
-    """What a model thought before it answered. The text is empty when the provider hides it."""
+    """What a model thought before it answered. The text is empty when the provider hides it.
+
+    Attributes:
+        text: The reasoning, or the provider's summary of it.
+        opaque: Data that the provider needs back unchanged, such as a signature.
+    """
 
     text: str
     opaque: Opaque = None
@@ -64,6 +85,7 @@ class ToolCall(Value, frozen=True, tag="tool_call"):
         arguments: The arguments as JSON values, before validation.
         malformed: The raw text of arguments that were not one whole JSON object. Such a call
             never runs, and its `arguments` are empty.
+        opaque: Data that the provider needs back unchanged with this call.
         verbatim: The text of the arguments, kept only if a float would change the digits of a
             number in it. A `Decimal` parameter is read from here.
     """
@@ -77,7 +99,14 @@ class ToolCall(Value, frozen=True, tag="tool_call"):
 
     @classmethod
     def parse(cls, id: str, name: str, arguments: str, opaque: Opaque = None) -> ToolCall:
-        """Make a call from the text of its arguments. No text and `null` mean no arguments."""
+        """Make a call from the text of its arguments. No text and `null` mean no arguments.
+
+        Args:
+            id: The provider's id for the call.
+            name: The tool's name.
+            arguments: A JSON object, as text. Anything else makes the call `malformed`.
+            opaque: Data that the provider needs back unchanged with this call.
+        """
         try:
             parsed = msgspec.json.decode(arguments.strip() or "null")
         except (msgspec.DecodeError, UnicodeError, RecursionError):
@@ -98,7 +127,13 @@ Content = Text | Image | Document
 
 
 class ToolResult(Value, frozen=True, tag="tool_result"):
-    """The outcome of one call. `is_error` tells the model that the tool did not do its job."""
+    """The outcome of one call.
+
+    Attributes:
+        call_id: The `id` of the call.
+        content: Text, images and documents.
+        is_error: Tells the model that the tool did not do its job.
+    """
 
     call_id: str
     content: tuple[Content, ...]
@@ -106,7 +141,13 @@ class ToolResult(Value, frozen=True, tag="tool_result"):
 
     @classmethod
     def of(cls, call_id: str, text: str, *, is_error: bool = False) -> ToolResult:
-        """Make a result that is only text."""
+        """Make a result that is only text.
+
+        Args:
+            call_id: The `id` of the call.
+            text: The result.
+            is_error: Tells the model that the tool did not do its job.
+        """
         return cls(call_id, (Text(text),), is_error)
 
     @property
@@ -122,6 +163,11 @@ class Message(Value, frozen=True, weakref=True):
     """One entry of a history.
 
     A `TOOL` message holds the results of all the calls of the message before it, in call order.
+
+    Attributes:
+        role: Who it is from.
+        content: Its parts, in order.
+        opaque: Data that the provider needs back unchanged with this message.
     """
 
     role: Role

@@ -14,6 +14,9 @@ class Pending(Value, frozen=True, kw_only=True):
     Attributes:
         kind: An `"approval"` is answered with `approve` or `deny`; an `"effect"`, whose outcome
             is unknown, with `settle`; and a `"wait"`, which a tool returned, with `answer`.
+        run_id: The run that made the call, which may be a sub-agent's.
+        step_id: The call's step in that run.
+        tool: The tool's name.
         arguments: The call's arguments, as JSON values.
         reason: Why approval is needed, how the outcome was lost, or what the wait is for.
         since: When the question was asked or, for an effect, when the tool was started.

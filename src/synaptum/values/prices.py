@@ -19,7 +19,12 @@ Amount = Decimal | int | float | str
 class Price:
     """A model's prices per million tokens, in any one currency.
 
-    Cache prices default to `input`, and that of a write kept for an hour to `cache_write`.
+    Attributes:
+        input: For tokens that the model reads.
+        output: For tokens that it writes.
+        cache_read: For input served from the cache. By default, `input`.
+        cache_write: For input written to the cache. By default, `input`.
+        cache_write_1h: For input cached for an hour. By default, `cache_write`.
     """
 
     input: Amount

@@ -11,7 +11,13 @@ from synaptum.values.usage import Usage
 
 
 class ToolDefinition(Value, frozen=True):
-    """What a model is told about a tool. `parameters` is a JSON Schema."""
+    """What a model is told about a tool.
+
+    Attributes:
+        name: What the model calls it.
+        description: What it does.
+        parameters: The JSON Schema of its arguments.
+    """
 
     name: str
     description: str
@@ -29,12 +35,14 @@ class Sampling(Value, frozen=True, kw_only=True):
     """How a model picks its words. What is left as `None` is not sent.
 
     Attributes:
+        temperature: How much the model's choices vary. 0 is the least.
+        top_p: The share of the likeliest tokens that it chooses among, from 0 to 1.
         max_tokens: The most that the model may write in one turn.
         stop: Texts at which the model stops writing.
-        tool_choice: `"required"` or a tool's name makes the model begin each task with a call,
-            after which it is free to answer. `"none"` forbids calls, and `"auto"` leaves it free.
         extra: Fields added to the request's body as they are, for what only one provider has:
             `{"reasoning_effort": "low"}`.
+        tool_choice: `"required"` or a tool's name makes the model begin each task with a call,
+            after which it is free to answer. `"none"` forbids calls, and `"auto"` leaves it free.
     """
 
     temperature: float | None = None
@@ -46,7 +54,16 @@ class Sampling(Value, frozen=True, kw_only=True):
 
 
 class Request(Value, frozen=True, kw_only=True):
-    """All that a model is sent in one turn. Everything but `messages` is its prefix."""
+    """All that a model is sent in one turn. Everything but `messages` is its prefix.
+
+    Attributes:
+        model: The model's name, or `None` for the gateway's own.
+        system: The instructions.
+        tools: The tools that the model may call.
+        output: The form that the answer must have, if it is typed.
+        sampling: How the model picks its words.
+        messages: The history, oldest first.
+    """
 
     model: str | None = None
     system: str | None = None
@@ -77,6 +94,9 @@ class Response(Value, frozen=True):
     """A model's reply.
 
     Attributes:
+        message: What the model wrote.
+        usage: The tokens that it used.
+        finish: Why it stopped writing.
         raw_finish: The provider's own word for `finish`.
         model: The model that answered, as the provider names it.
         request_id: The id under which the provider logged the call.
@@ -98,6 +118,8 @@ class ModelContext(Value, frozen=True, kw_only=True):
     """Where a model call stands in its run.
 
     Attributes:
+        run_id: The run's id.
+        step_id: The turn's step, such as `000002-model`.
         agent: The name of the agent that is asking.
         position: How many model attempts of this run have a recorded outcome. It picks the next
             item of a script. Summaries do not count.

@@ -53,7 +53,9 @@ class Step(Value, frozen=True, kw_only=True):
     """What all steps have.
 
     Attributes:
+        run_id: The run that it belongs to, which may be a sub-agent's.
         step_id: The step's place in its run, such as `000001-tool`.
+        phase: Whether it is about to start, waits, has completed or has failed.
         replayed: Whether it was read from the journal instead of being performed now.
         at: When the journal recorded it; `None` for what is only about to happen.
     """
@@ -103,6 +105,7 @@ class ToolStep(Step, frozen=True, kw_only=True):
     """One tool call. A call that is invalid or refused is never `ATTEMPTED`, only `COMPLETED`.
 
     Attributes:
+        call: The tool's name and arguments.
         result: The whole result, once `COMPLETED`.
         seen: The result as it entered the model's context, after the cap.
         attempts: How many times the tool has been started.
@@ -166,6 +169,7 @@ class ApprovalStep(Step, frozen=True, kw_only=True):
     Attributes:
         call: The call, with the tool's defaults among its arguments.
         reason: Why the policy asked.
+        expires_at: When an unanswered request becomes a refusal.
         approved: The decision, once there is one.
         by: Who decided; `None` if the request expired.
         comment: The reason that they gave.

@@ -36,7 +36,11 @@ def well_formed(text: str) -> str:
 
 
 def mask_credentials(text: str) -> str:
-    """Hide what looks like a credential, and the values of secret environment variables."""
+    """Hide what looks like a credential, and the values of secret environment variables.
+
+    Args:
+        text: A message that may be logged or stored.
+    """
     for name, value in os.environ.items():
         if len(value) >= 8 and _SECRET_VARIABLE.search(name):
             text = text.replace(value, "***")
@@ -46,7 +50,11 @@ def mask_credentials(text: str) -> str:
 
 
 def describe_error(error: BaseException) -> str:
-    """An exception's type and message, fit for a journal or a model."""
+    """An exception's type and message, fit for a journal or a model.
+
+    Args:
+        error: The exception. Credentials in its message are masked.
+    """
     if isinstance(error, BaseExceptionGroup):
         return "; ".join(describe_error(inner) for inner in error.exceptions)
     try:
@@ -62,5 +70,10 @@ def printable(text: str) -> str:
 
 
 def preview(text: str, limit: int = 120) -> str:
-    """The start of a text, to quote it without repeating all of it."""
+    """The start of a text, to quote it without repeating all of it.
+
+    Args:
+        text: The whole text.
+        limit: How many characters to keep.
+    """
     return text if len(text) <= limit else text[: limit - 1] + "…"

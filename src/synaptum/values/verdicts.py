@@ -29,7 +29,11 @@ class Proposal:
     """A tool call that has passed validation and has not run.
 
     Attributes:
+        run_id: The run's id.
+        step_id: The call's step in that run.
         agent: The name of the agent that wants to make the call.
+        tool: The tool's name.
+        risk: What the tool declares that it can do.
         arguments: A copy of what the tool would get: of the declared types, with its defaults.
         deps: The session's `deps`.
     """
@@ -52,14 +56,23 @@ class Deny:
 
 @dataclass(frozen=True)
 class Stop:
-    """End the run with `LimitExceeded`. No call of this turn runs."""
+    """End the run with `LimitExceeded`. No call of this turn runs.
+
+    Attributes:
+        reason: Why, for the error's message.
+    """
 
     reason: str
 
 
 @dataclass(frozen=True)
 class Ask:
-    """Wait for a person's approval. With no answer after `expires_in`, the call is refused."""
+    """Wait for a person's approval.
+
+    Attributes:
+        reason: Why, as shown to that person.
+        expires_in: After this long with no decision, the call is refused.
+    """
 
     reason: str
     expires_in: timedelta | None = None

@@ -41,6 +41,9 @@ class Economy(Figures):
         failed_attempts: The step id and the error of each call that gave no reply. What a provider
             charged for them is unknown.
         children: The figures of each sub-agent's run.
+        run_id: The run's id.
+        agent: The name of the agent that started it.
+        cache_breaks: Each turn that could not reuse the previous request, with the cause.
     """
 
     def report(self) -> str:
@@ -56,6 +59,7 @@ def economy(state: RunState, *, prices: Prices = None) -> Economy:
     """Work out what a stored run cost: `economy(await store.load(run_id)).report()`.
 
     Args:
+        state: The run, from `store.load`.
         prices: A `Price`, or one for each model's name. By default, those that the `prices` extra
             knows, in US dollars.
     """

@@ -47,7 +47,13 @@ class Estimate:
 
 @dataclass(frozen=True)
 class WhatIf:
-    """A run as it went and as it might have gone, both estimated in the same way."""
+    """A run as it went and as it might have gone, both estimated in the same way.
+
+    Attributes:
+        run_id: The run's id.
+        actual: The estimate for the settings that it had.
+        alternative: The estimate for the other settings.
+    """
 
     run_id: str
     actual: Estimate
@@ -84,6 +90,9 @@ def what_if(
     The replies are taken to be the same, though a model that saw less might have asked for more.
 
     Args:
+        state: The run, from `store.load`.
+        max_tool_chars: The cap to try, as in `Limits`.
+        compaction: The compaction to try. By default none, whatever the run had.
         prices: As for `economy`.
     """
     Limits(max_tool_chars=max_tool_chars)
