@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-from pathlib import Path
 from typing import Any, cast
 
 from synaptum import (
@@ -17,13 +16,13 @@ from synaptum import (
     ProviderError,
     Session,
     Suspended,
-    control,
 )
 from synaptum.stores import Checkpointer
 from synaptum.testing.common import described
 from synaptum.testing.difference import Comparison, Ignored
 from synaptum.testing.replay.player import Halt, Player
 from synaptum.testing.replay.recording import read
+from synaptum.testing.sources import as_it_stood, open_recording
 
 
 async def replay_test(
@@ -60,7 +59,7 @@ async def replay_test(
             f"agent is of type {type(agent).__name__}. The order is replay_test(agent, recording)."
         )
     comparison = Comparison(ignore)
-    source, run_id = await _opened(recording, run_id)
+    source, run_id = await open_recording(recording, run_id)
     run = await source.load(run_id)
     tasks, recordings = run.tasks, await read(source, run)
     store, requests = MemoryCheckpointer(), 0
@@ -69,7 +68,7 @@ async def replay_test(
             continue
         message: Any = list(task.message.content)
         if index and tasks[index - 1].cancelled_by:
-            store, message = await _as_it_stood(source, run_id, task.steps[0].step_id), None
+            store, message = await as_it_stood(source, run_id, task.steps[0].step_id), None
         player = Player(recordings[index], comparison)
         session = Session(run_id, cast(Gateway, player), store, deps=deps, accept_changes=True)
         error = await _play(agent, message, index > 0, session, player)
@@ -119,35 +118,3 @@ def _fault(player: Player, error: Exception | None, *, finished: bool) -> str | 
     if error and (missed or finished):
         return f"The agent now stops before {missed or 'its answer'}. {described(error)}"
     return f"The recording has {missed}, which the agent no longer takes." if missed else None
-
-
-async def _opened(recording: object, run_id: str | None) -> tuple[Checkpointer, str]:
-    if isinstance(recording, Checkpointer):
-        if run_id is None:
-            raise ConfigurationError("Say which run to replay: replay_test(agent, store, run_id).")
-        return recording, run_id
-    if isinstance(recording, (str, os.PathLike)):
-        try:
-            recording = Path(recording).read_bytes()
-        except (OSError, ValueError) as error:
-            raise ConfigurationError(
-                f"The recording {str(recording)[:200]!r} cannot be read as a file "
-                f"({type(error).__name__}). Give the path of an exported run, or its bytes."
-            ) from error
-    if not isinstance(recording, bytes):
-        raise ConfigurationError(
-            f"recording is of type {type(recording).__name__}. Give a store and a run id, or the "
-            "path or the bytes of an exported run."
-        )
-    store = MemoryCheckpointer()
-    exported = await control.import_run(store, recording)
-    return store, run_id or exported
-
-
-async def _as_it_stood(source: Checkpointer, run_id: str, step_id: str) -> MemoryCheckpointer:
-    """A copy of the run up to a step. When a cancellation struck is not the agent's to repeat."""
-    scratch, store = MemoryCheckpointer(), MemoryCheckpointer()
-    await control.import_run(scratch, await control.export_run(source, run_id), run_id="whole")
-    await control.fork(scratch, "whole", "past", before=step_id)
-    await control.import_run(store, await control.export_run(scratch, "past"), run_id=run_id)
-    return store
