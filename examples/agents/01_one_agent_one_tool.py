@@ -34,8 +34,7 @@ agent = Agent(
 
 # %% The model, scripted or real
 # The script stands in for the model, and for nothing else: the tool really runs. When the
-# environment names a model, the script is ignored. The `Meter` estimates the tokens that a real
-# model would count.
+# environment names a model, the script is ignored.
 
 model = scripted_or_live(
     calls("find_order", order_id="A-1042"),
@@ -56,3 +55,6 @@ if __name__ == "__main__":
 # %% What it teaches
 # A tool is a typed function, and an agent is a model that may call it. The runtime asks the model,
 # runs what it asks for, hands back the result, and repeats until there is an answer.
+#
+# Give the session a store on disk, and the same agent survives a crash. See that next, in [Killed,
+# and resumed](../guarantees/02_killed_and_resumed.md).

@@ -5,36 +5,30 @@ warehouse. A task and a tool's result can both hold images and documents beside 
 """
 
 import asyncio
-import struct
 import sys
-import zlib
+from base64 import b64decode
 
 from synaptum import Agent, Image, ModelStep, Session, SynaptumError, tool
 from synaptum.testing import Meter, calls, says, scripted_or_live
 
 # %% Two photos
-# In your program this is `Image(path.read_bytes(), "image/png")`, or `Document` for a PDF. To need
-# no file, this example draws its own: a brown square, with or without a dark gash.
+# An `Image` is some bytes and their type, and so is a `Document` such as a PDF. You would read the
+# bytes from a file. These two tiny pictures are a brown square, with and without a dark gash.
 
-
-def photo(*, torn: bool) -> Image:
-    def chunk(kind: bytes, data: bytes) -> bytes:
-        body = kind + data
-        return struct.pack(">I", len(data)) + body + struct.pack(">I", zlib.crc32(body))
-
-    def colour(x: int, y: int) -> bytes:
-        return b"\x30\x20\x10" if torn and abs(x - y) < 4 else b"\xc8\x96\x5a"
-
-    rows = b"".join(b"\0" + b"".join(colour(x, y) for x in range(64)) for y in range(64))
-    size = struct.pack(">IIBBBBB", 64, 64, 8, 2, 0, 0, 0)
-    chunks = chunk(b"IHDR", size) + chunk(b"IDAT", zlib.compress(rows)) + chunk(b"IEND", b"")
-    return Image(b"\x89PNG\r\n\x1a\n" + chunks, "image/png")
+WHOLE = b64decode(
+    "iVBORw0KGgoAAAANSUhEUgAAAEAAAABAAQMAAACQp+OdAAAABlBMVEXIllowIBAOcsk2AAAAD0lEQVR42mNgGAWj"
+    "gHwAAAJAAAHgTR1EAAAAAElFTkSuQmCC"
+)
+TORN = b64decode(
+    "iVBORw0KGgoAAAANSUhEUgAAAEAAAABAAQMAAACQp+OdAAAABlBMVEXIllowIBAOcsk2AAAAFElEQVR42mNgoAHg"
+    "/zDKGAIMagAAyQku0qQ4OusAAAAASUVORK5CYII="
+)
 
 
 @tool(idempotent=True)
 def packing_photo(parcel: str) -> list[str | Image]:
     """The photo taken when a parcel left the warehouse."""
-    return [f"{parcel}, as it was packed", photo(torn=False)]
+    return [f"{parcel}, as it was packed", Image(WHOLE, "image/png")]
 
 
 # %% A task is a list of parts
@@ -50,9 +44,8 @@ model = scripted_or_live(
 
 async def main() -> None:
     session = Session("claim", model)
-    final = await agent.run(
-        ["P-12 arrived like this. Where was it torn?", photo(torn=True)], session=session
-    )
+    task: list[str | Image] = ["P-12 arrived like this. Who tore it?", Image(TORN, "image/png")]
+    final = await agent.run(task, session=session)
     print(final.output, end="\n\n")
     run = await session.checkpointer.load("claim")
     for message in [s for s in run.steps if isinstance(s, ModelStep)][-1].request.messages:

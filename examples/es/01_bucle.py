@@ -25,8 +25,10 @@ from synaptum import (
 from synaptum.testing import calls, says, scripted_or_live
 
 # %% El almacén y su herramienta
-# La firma de una función no dice si cambia algo en el mundo, así que lo indica quien la escribe.
-# Con `READ` e `idempotent`, Synaptum sabe que puede repetirla tras una caída.
+# Una función que devuelve texto puede consultar un almacén o hacer una transferencia, y su firma no
+# lo revela. Por eso lo indica quien la escribe. Con `READ` e `idempotent`, Synaptum sabe que puede
+# repetirla tras una caída. Ambos solo describen la herramienta: permitir o no una llamada es cosa
+# de una [política](../../guides/policies.md) (en inglés).
 
 ALMACEN = {"tetera": 14, "cafetera": 0}
 
@@ -46,9 +48,10 @@ agent = Agent(
 )
 
 # %% El guion
-# El guion solo sustituye al modelo. Su segunda entrada es una función que lee el resultado
-# real de la herramienta, de modo que la respuesta no puede desmentirlo. `Meter` estima los tokens a
-# partir del tamaño de cada petición.
+# El guion se usa únicamente si el entorno no indica un modelo real, y el agente no cambia en ningún
+# caso. Su segunda entrada es una función de la petición, que lee lo que devolvió de verdad la
+# herramienta. Una respuesta fija seguiría pareciendo correcta aunque la herramienta se hubiera
+# estropeado.
 
 modelo = scripted_or_live(
     calls("existencias", articulo="tetera"),
@@ -56,8 +59,12 @@ modelo = scripted_or_live(
 )
 
 # %% Seguir la ejecución
-# Cada paso llega dos veces: `ATTEMPTED` justo antes de empezar y `COMPLETED` cuando su resultado
-# ya consta en el diario. Si el proveedor no informa de un recuento, su valor es `None`, no cero.
+# Cada paso llega dos veces: `ATTEMPTED` justo antes de empezar y `COMPLETED` cuando su resultado ya
+# consta en el diario.
+#
+# Un recuento de tokens puede estar medido, estimado o ausente. Si falta, vale `None` y nunca cero.
+# Un cero afirmaría que no se gastó nada, y podrías concluir que escribir en la caché no cuesta
+# cuando lo que ocurre es que el proveedor no lo comunica.
 
 
 def tokens(uso: Usage) -> str:

@@ -2,18 +2,20 @@
 
 El cierre de caja no cuadra y un agente revisa los movimientos del día para averiguar por qué. El
 listado es largo y el modelo no tiene memoria: cuanto entra en su contexto se le vuelve a enviar en
-todos los turnos siguientes. Descuidarlo no provoca errores, solo gasto, y por eso aquí se mide.
+todos los turnos siguientes. Aquí verás cómo limitar lo que entra, cómo aprovechar la caché del
+proveedor y cómo saber cuánto costó una ejecución y a qué se debió.
 """
 
 import asyncio
 import os
-from itertools import count, zip_longest
+from itertools import count, pairwise, zip_longest
 
 from synaptum import (
     Agent,
     BadAnswer,
     LimitExceeded,
     Limits,
+    ModelStep,
     ProviderError,
     RunState,
     Session,
@@ -21,10 +23,15 @@ from synaptum import (
     economy,
     tool,
 )
+from synaptum.context import describe_prefix_change, prefix_fingerprint
 from synaptum.testing import Meter, calls, says, scripted_or_live
 
 # %% Una herramienta muy habladora
-# Novecientos cobros sin nada de particular y, en la última línea, el que importa.
+# Es frecuente que una herramienta entregue mucho más de lo que se buscaba: un registro, una
+# consulta sin límite de filas, un servicio que manda todas sus páginas de golpe. El modelo tiene
+# que enterarse de lo que contiene, pero no volver a leerlo entero a cada paso. Este listado trae
+# novecientos cobros sin nada de particular y, en la última línea, el que importa. Uno auténtico
+# sería más largo, pero así se prueba enseguida con un modelo real.
 
 
 @tool(idempotent=True)
@@ -41,8 +48,8 @@ def ver_tique(numero: int) -> str:
 
 
 # %% El agente y una ejecución que medir
-# En el diario consta el tamaño de cada petición, así que no hay que instrumentar nada. También se
-# puede medir una ejecución que se detiene antes de tiempo.
+# El diario permite reconstruir cada petición, así que no hay que instrumentar nada, y una ejecución
+# con guion se mide igual que una real. También se puede medir una que se detiene antes de tiempo.
 
 HERRAMIENTAS = [movimientos, ver_tique]
 agent = Agent("contable", tools=HERRAMIENTAS)
@@ -64,9 +71,14 @@ async def revisar(run_id: str, contable: Agent) -> RunState:
 
 
 # %% Con límite y sin él
-# El listado entra en el contexto en el segundo turno, y el tercero vuelve a pagarlo. De forma
-# predeterminada, un resultado ocupa como mucho 16.000 caracteres: su principio, un aviso y su
-# final. El diario lo conserva íntegro.
+# El primer turno cuesta lo mismo en ambos casos, porque aún no se ha pedido el listado. Este entra
+# en el contexto en el segundo, y el tercero vuelve a pagarlo, como haría cualquier otro que viniera
+# después.
+#
+# De forma predeterminada, el modelo ve 16.000 caracteres de cada resultado. Recibe el principio y
+# también el final, que es donde un registro suele contar qué salió mal. Entre ambos va un aviso,
+# para que sepa que falta algo. El límite afecta solo a lo que se envía: el diario conserva el
+# resultado íntegro.
 
 
 def tokens(run: RunState) -> list[str]:
@@ -94,9 +106,15 @@ if __name__ == "__main__":
     asyncio.run(comparar())
 
 # %% Un reloj en las instrucciones
-# La caché de un proveedor compara cada petición desde el primer byte, y las instrucciones van al
-# principio. Si incluyen la hora, ningún turno aprovecha el anterior. Este reloj avanza un segundo
-# por lectura para que la página no cambie de una vez a otra.
+# Resulta natural decirle al modelo qué hora es, para que entienda expresiones como «esta mañana».
+# Pero la caché de un proveedor compara cada petición desde el primer byte, y las instrucciones
+# forman parte del *prefijo* con el que empiezan todas. Si cambian, no se aprovecha nada de lo que
+# sigue.
+#
+# La *huella* es un resumen breve del prefijo, y aquí es distinta en cada turno. Con ella se sabe
+# que algo ha cambiado, pero no qué hay que corregir, así que Synaptum señala además la parte
+# afectada. Nuestro reloj avanza un segundo por lectura para que la página no varíe de una vez a
+# otra.
 
 segundos = count(10)
 con_reloj = Agent(
@@ -105,12 +123,26 @@ con_reloj = Agent(
 
 if __name__ == "__main__":
     con_hora = asyncio.run(revisar("reloj", con_reloj))
+    peticiones = [paso.request for paso in con_hora.steps if isinstance(paso, ModelStep)]
+    for antes, despues in pairwise(peticiones):
+        cambio = describe_prefix_change(antes, despues)
+        print(f"{prefix_fingerprint(antes)} → {prefix_fingerprint(despues)}  {cambio}")
     print(f"\n{economy(con_hora).report()}")
 
 # %% Lo que esto enseña
 # Una ejecución cuesta lo que su modelo relee: limita lo que entra en el contexto y no toques su
-# principio. El informe señala en qué paso cambió el prefijo y por qué.
+# principio.
+#
+# Ninguno de los dos descuidos se delata solo. Un resultado desmesurado desborda a un modelo de
+# ventana pequeña, y eso al menos se nota. Si la ventana es grande, lo único que sube es el gasto, y
+# de ahí que el límite esté puesto de serie. Un prefijo cambiante tampoco provoca errores. Hay que
+# comparar unos turnos con otros, como hace el informe, de modo que con un solo turno no se aprecia
+# nada y las ejecuciones largas son las más perjudicadas.
+#
+# Antes de decidirte a compactar un historial, mira qué proporción llega de la caché. Mantener uno
+# largo sale barato si la caché lo sirve, mientras que un resumen exige otra llamada al modelo y
+# sacrifica detalles.
 #
 # Los recuentos de tokens de arriba son estimaciones que `Meter` calcula a partir del tamaño de cada
-# petición. Con un modelo real son los del proveedor, y lo que este no comunique figura como «sin
-# medir».
+# petición. Con un modelo real son los del proveedor. Lo que este no comunique figura como «sin
+# medir», que no equivale a haber medido un cero.

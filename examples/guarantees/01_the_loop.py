@@ -22,8 +22,10 @@ from synaptum import (
 from synaptum.testing import calls, says, scripted_or_live
 
 # %% A small project, and a tool that reads it
-# No signature can tell whether a function changes the world, so its author says so. `READ` and
-# `idempotent` tell the runtime that this one is safe to repeat after a crash.
+# A function that returns a string may count lines or move money, and no signature shows which. So
+# its author says. `READ` and `idempotent` tell Synaptum that this tool is safe to repeat after a
+# crash. They only describe the tool: whether a call is allowed is for a
+# [policy](../../guides/policies.md) to decide.
 
 FILES = {
     "README.md": "# Tides\n\nPredicts high water.\n\n## Use\n\n    tides Cadiz\n",
@@ -42,8 +44,9 @@ async def count_lines(path: str) -> str:
 agent = Agent("reader", tools=[count_lines])
 
 # %% The script
-# An item can be a function of the request. This one reads the tool's real result, so the scripted
-# answer cannot disagree with it. The `Meter` estimates tokens from the size of each request.
+# The script is used only when the environment names no real model, and the agent is the same either
+# way. Its second item is a function of the request, which reads what the tool really returned. A
+# fixed answer would go on looking right after the tool had broken.
 
 model = scripted_or_live(
     calls("count_lines", path="README.md"),
@@ -51,8 +54,12 @@ model = scripted_or_live(
 )
 
 # %% Watching the run
-# A step comes twice: `ATTEMPTED` just before it starts, and `COMPLETED` once its outcome is in
-# the journal. A count that the provider did not report is `None`, which is not zero.
+# Each step comes twice: `ATTEMPTED` just before it starts, and `COMPLETED` once its outcome is in
+# the journal.
+#
+# A count of tokens is measured, estimated or missing. A missing one is `None`, and never zero. Zero
+# would claim that nothing was used, and you might conclude that writing to the cache is free when
+# the provider just does not report it.
 
 
 def tokens(usage: Usage) -> str:

@@ -107,3 +107,6 @@ if __name__ == "__main__":
 # %% What it teaches
 # A run lives in its journal, so it outlives its process. What was recorded is read back, and is
 # neither paid for nor done again; the second process starts at the first step that has no outcome.
+#
+# If the kill falls inside a tool, the run has [an unknown effect](04_an_unknown_effect.md). To go
+# on building agents, see [A typed answer](../agents/02_a_typed_answer.md).
