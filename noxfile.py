@@ -113,8 +113,8 @@ def sdk(session: nox.Session) -> None:
 
 @nox.session
 def live(session: nox.Session) -> None:
-    """Test against the real model that SYNAPTUM_BASE_URL names."""
-    if not os.environ.get("SYNAPTUM_BASE_URL"):
-        session.error("Set SYNAPTUM_BASE_URL to a model's address. See docs/guides/models.md.")
+    """Test against the real model that the environment names."""
+    if not (os.environ.get("SYNAPTUM_MODEL") or os.environ.get("SYNAPTUM_BASE_URL")):
+        session.error("Name a model in SYNAPTUM_MODEL. See docs/guides/models.md.")
     install(session, "test")
     session.run("pytest", "tests/live", "-s", *session.posargs)

@@ -13,6 +13,7 @@ from synaptum import (
     Limits,
     LocalGateway,
     ProviderError,
+    Response,
     Risk,
     Session,
     Suspended,
@@ -27,6 +28,7 @@ from synaptum.policies import require_approval
 from synaptum.providers import Anthropic
 from synaptum.testing import FakeGateway, calls, says, together
 from tests.integrations.servers import closed_url
+from tests.providers.vendors import serving
 from tests.support import Bank
 
 
@@ -187,6 +189,21 @@ async def test_a_fallback_still_happens_and_the_provider_is_named(traces):
         ("chat big", "anthropic"),
         ("chat small", "anthropic"),
     ]
+
+
+async def test_a_prefixed_model_names_its_vendor_and_its_reply(traces, monkeypatch):
+    with serving(monkeypatch, "gemini"):
+        await Agent("a", model="gemini:m").run("go")
+    said = traces.spans[0].attributes
+    assert (said["gen_ai.provider.name"], said["server.address"]) == ("gcp.gemini", "127.0.0.1")
+    assert said["gen_ai.response.id"] == "c1"
+
+
+async def test_the_replys_id_is_not_the_requests(traces):
+    reply = Response(says("hi").message, request_id="req_1", id="resp_1")
+    await Agent("a").run("go", session=Session("r", FakeGateway(reply)))
+    said = traces.spans[0].attributes
+    assert (said["gen_ai.response.id"], said["synaptum.request_id"]) == ("resp_1", "req_1")
 
 
 async def test_it_can_be_turned_off(traces):

@@ -32,7 +32,7 @@ def real_model():
     provider = provider_from_environment()
     if provider is None:
         pytest.fail(
-            "These tests need a real model. Set SYNAPTUM_BASE_URL, as docs/guides/models.md says.",
+            "These tests need a real model. Name one, as docs/guides/models.md says.",
             pytrace=False,
         )
     print(f"\n{provider}")

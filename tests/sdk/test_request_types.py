@@ -54,6 +54,10 @@ def requests(*files):
         "plain": request(),
         "history": request(*history, system="S", tools=[TOOL], sampling=Sampling(max_tokens=9)),
         "tools without instructions": request(tools=[TOOL]),
+        **{
+            f"tool choice {choice}": request(tools=[TOOL], sampling=Sampling(tool_choice=choice))
+            for choice in ("auto", "none", "required", "f")
+        },
         "typed": request(output=OutputFormat("answer", CLOSED_SCHEMA)),
     }
 

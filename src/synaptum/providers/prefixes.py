@@ -84,7 +84,9 @@ def _base_url(vendor: Vendor, address: str) -> SplitResult:
     if vendor_at(url.hostname or "") is vendor:
         # Azure's portal shows addresses of projects and deployments, and they all have one API.
         return url._replace(path=vendor.path, query="")
-    root = url.path.removesuffix(vendor.path).removesuffix(vendor.path.rpartition("/")[0])
+    if url.path.endswith((vendor.path, "/v1")):
+        return url
+    root = url.path.removesuffix(vendor.path.rpartition("/")[0])
     return url._replace(path=root + vendor.path)
 
 

@@ -52,6 +52,8 @@ class Transcript(ABC):
 
     def __init__(self, host: str, vendor: Vendor, request: Request) -> None:
         self._author: Json = {"host": host, "model": request.model}
+        if vendor.prefix:  # One proxy may stand before several vendors that have the same model.
+            self._author["vendor"] = vendor.prefix
         self._vendor = vendor
         self._prefix = _prefix(request)
         self._sources: list[weakref.ref[Message]] = []
@@ -102,9 +104,9 @@ class Transcript(ABC):
 
     def _add_reply(self, message: Message) -> None:
         fields = self._fields(message)
-        # A reply in an older journal names its host, but not its model.
-        author = {"host": fields.get("host"), "model": fields.get("model", self._author["model"])}
-        own = author == self._author
+        # A reply in an older journal names only its host.
+        known = ("host", "model", "vendor") if "model" in fields else ("host",)
+        own = all(fields.get(key) == self._author.get(key) for key in known)
         is_paused = any(mapping(each).get("paused") for each in mapping(message.opaque).values())
         resumes = is_paused and own and self.resumes_pauses
         parts: list[Part] = []
