@@ -16,6 +16,7 @@ import typer
 from synaptum import SynaptumError
 from synaptum.cli import costing, deciding, listings, moving, reading, scaling, terminal
 from synaptum.cli.new import new
+from synaptum.cli.script import script
 
 _COMMANDS: dict[str, Callable[..., Any]] = {
     "runs": listings.runs,
@@ -31,6 +32,7 @@ _COMMANDS: dict[str, Callable[..., Any]] = {
     "rewind": deciding.rewind,
     "cancel": deciding.cancel,
     "fork": moving.fork,
+    "script": script,
     "export": moving.export,
     "import": moving.import_,
     "delete": moving.delete,

@@ -36,6 +36,7 @@ from synaptum.values.usage import Usage
 
 Reply = Response | str | BaseException
 ScriptItem = Reply | Callable[[Request], Reply | Awaitable[Reply]]
+Script = Sequence[ScriptItem]
 SCRIPTED_USAGE = Usage(input=100, output=20, cache_read=0)
 _SUMMARY = "(A scripted summary of the earlier turns.)"
 
@@ -92,6 +93,7 @@ class FakeGateway(RunsTools):
             exception to raise, or a function from the `Request` to one of those.
         tools: Stand-ins for the agent's tools with the same names. By default its own are run.
         delegates: The scripts of sub-agents, by name. Each delegation starts its script afresh.
+            For one whose replies depend on its brief, give a dict with a script for each brief.
         summary: The reply to every request for a summary, which takes no place in the script.
         meter: Estimates usage from each request. Without it, a reply has the script's usage.
     """
@@ -102,17 +104,20 @@ class FakeGateway(RunsTools):
         self,
         *script: ScriptItem,
         tools: Iterable[AnyTool] = (),
-        delegates: Mapping[str, Sequence[ScriptItem]] | None = None,
+        delegates: Mapping[str, Script | Mapping[str, Script]] | None = None,
         summary: ScriptItem = _SUMMARY,
         meter: Meter | None = None,
     ) -> None:
         super().__init__(tools)
         self._script, self._summary, self._meter = script, summary, meter
         self._delegates = dict(delegates or {})
-        for name, items in self._delegates.items():
-            if not isinstance(items, (list, tuple)):
-                raise ConfigurationError(f"The script of {name!r} must be a list of replies.")
-        for item in chain(script, [summary], *self._delegates.values()):
+        scripts: list[Script] = [script, [summary]]
+        for name, given in self._delegates.items():
+            for items in given.values() if isinstance(given, Mapping) else [given]:
+                if not isinstance(items, (list, tuple)):
+                    raise ConfigurationError(f"The script of {name!r} must be a list of replies.")
+                scripts.append(items)
+        for item in chain(*scripts):
             if not callable(item):
                 _require_reply(item)
             if isinstance(item, ContextOverflow) and meter and meter.window:
@@ -123,7 +128,7 @@ class FakeGateway(RunsTools):
     async def invoke_model(self, request: Request, ctx: ModelContext) -> Response:
         """Give the script's next reply. The arguments are those of `Gateway.invoke_model`."""
         read = self._meter._read(request, ctx) if self._meter else None
-        item = self._summary if ctx.summary else self._item(ctx)
+        item = self._summary if ctx.summary else self._item(request, ctx)
         answer = item(request) if callable(item) else item
         if isinstance(answer, Response) and read is None:
             return answer
@@ -133,9 +138,11 @@ class FakeGateway(RunsTools):
         response = says(reply) if isinstance(reply, str) else reply
         return self._meter._bill(read, response) if self._meter and read else response
 
-    def _item(self, ctx: ModelContext) -> ScriptItem:
+    def _item(self, request: Request, ctx: ModelContext) -> ScriptItem:
         is_child = root_id(ctx.run_id) != ctx.run_id
         script = self._delegates.get(ctx.agent, ()) if is_child else self._script
+        if isinstance(script, Mapping):
+            script = script.get(request.messages[0].text, ())
         # A request that the meter turned away never reached the script.
         position = ctx.position - (ctx.overflows if self._meter and self._meter.window else 0)
         if position >= len(script):
@@ -158,7 +165,7 @@ class FakeGateway(RunsTools):
 
 def scripted_or_live(
     *script: ScriptItem,
-    delegates: Mapping[str, Sequence[ScriptItem]] | None = None,
+    delegates: Mapping[str, Script | Mapping[str, Script]] | None = None,
     summary: ScriptItem = _SUMMARY,
     meter: Meter | None = None,
 ) -> Gateway:
