@@ -27,6 +27,7 @@ nav:
           - guides/conversations.md
       - Test it:
           - guides/testing.md
+          - guides/rerun.md
       - Serve it:
           - guides/background.md
           - guides/sync.md

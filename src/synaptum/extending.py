@@ -6,8 +6,9 @@ names alone, so whatever they do, yours can do too.
 
 from synaptum.context.size import message_chars, prefix_chars, tokens
 from synaptum.engine.cleanup import closing
-from synaptum.gateways.environment import gateway_from_environment
+from synaptum.gateways.environment import default_gateway, gateway_from_environment
 from synaptum.journal.tree import root_id
+from synaptum.tools.arguments import bind
 from synaptum.tools.delegates import RemoteAgent
 from synaptum.tools.json_schema import without_faults
 from synaptum.tools.results import to_text
@@ -17,13 +18,19 @@ from synaptum.values.limits import require, require_number
 from synaptum.values.messages import Content, Part
 from synaptum.values.steps import AnyStep
 from synaptum.values.text import describe_error, mask_credentials, preview
+from synaptum.values.waits import JsonResult, WaitResult, WaitTerms
 
 __all__ = [
     "AnyStep",
     "Content",
+    "JsonResult",
     "Part",
     "RemoteAgent",
+    "WaitResult",
+    "WaitTerms",
+    "bind",
     "closing",
+    "default_gateway",
     "describe_error",
     "gateway_from_environment",
     "legal_name",

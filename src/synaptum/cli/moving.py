@@ -22,7 +22,10 @@ async def fork(
     before: Annotated[str, typer.Option(metavar="STEP", help="The first step to leave out.")],
     setting: StoreOption = None,
 ) -> None:
-    """Copy a run up to a step, under a new id."""
+    """Copy a run up to a step, under a new id.
+
+    Running the copy executes its tools for real, so a payment is made a second time.
+    """
     async with opened(setting, run_id) as store:
         await control.fork(store, run_id, new_run_id, before=before)
     out = Terminal()

@@ -24,6 +24,7 @@ async def fork(store: Checkpointer, run_id: str, new_run_id: str, *, before: str
 
     The fork has idempotency keys of its own and no unused approval. So whatever came from `before`
     on is asked, approved and done again, effects included: a real payment is made a second time.
+    To try a change on a recorded run without its effects, use `synaptum.testing.rerun`.
 
     Args:
         store: Where the run is kept.

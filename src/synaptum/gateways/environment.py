@@ -22,7 +22,11 @@ def gateway_from_environment(model: str | None = None) -> LocalGateway | None:
 
 
 def default_gateway(model: str | None, needs_model: bool = True) -> LocalGateway:
-    """A workflow needs no model of its own, and each of its agents may still name a vendor's.
+    """The gateway that a session gets when it is given none.
+
+    Args:
+        model: The agent's `model`, if it has one.
+        needs_model: False for a workflow, whose agents may each name a vendor's model.
 
     Raises:
         ConfigurationError: There is no model, or a setting that it needs is missing.

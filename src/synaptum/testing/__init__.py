@@ -5,6 +5,8 @@ from synaptum.testing.contract.kit import store_test
 from synaptum.testing.crash.kit import CrashReport, crash_test
 from synaptum.testing.meter import Meter
 from synaptum.testing.replay.kit import replay_test
+from synaptum.testing.reruns.kit import rerun
+from synaptum.testing.reruns.report import RerunCall, RerunReport, RerunTask
 from synaptum.testing.script import FakeGateway, calls, says, scripted_or_live, together
 
 __all__ = [
@@ -12,9 +14,13 @@ __all__ = [
     "FakeClock",
     "FakeGateway",
     "Meter",
+    "RerunCall",
+    "RerunReport",
+    "RerunTask",
     "calls",
     "crash_test",
     "replay_test",
+    "rerun",
     "says",
     "scripted_or_live",
     "store_test",

@@ -47,7 +47,16 @@ def fixed_defaults(tool: AnyTool, call: ToolCall, values: dict[str, Any]) -> dic
 
 
 def bind(tool: AnyTool, call: ToolCall, defaults: dict[str, Any] | None = None) -> dict[str, Any]:
-    """The values for a call. Raises `ToolError` for the model to read."""
+    """The values that a call gives its tool, by name.
+
+    Args:
+        tool: The tool whose parameters validate the arguments.
+        call: What the model asked for.
+        defaults: Values that an approval fixed for arguments that the call leaves out.
+
+    Raises:
+        ToolError: The arguments do not fit. The message is for the model.
+    """
     arguments = _read(tool, call)
     if not defaults:
         return tool._parameters.bind(arguments)

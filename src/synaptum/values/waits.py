@@ -8,9 +8,14 @@ from synaptum.values.messages import ToolResult, Value
 
 
 class WaitTerms(Value, frozen=True):
-    """`schema` is what an answer must fit, and `type_name` the name of the type that it came from.
+    """What a call waits for, and until when.
 
-    After `seconds`, the result is `otherwise`.
+    Attributes:
+        reason: What it waits for, in words.
+        schema: The JSON Schema that an answer must fit.
+        seconds: How long it waits, or `None` for no deadline.
+        otherwise: The result if the deadline passes.
+        type_name: The name of the type that the schema came from.
     """
 
     reason: str
@@ -21,7 +26,11 @@ class WaitTerms(Value, frozen=True):
 
 
 class WaitResult(ToolResult, frozen=True):
-    """How a `Wait` passes through a gateway, which is promised a `ToolResult`."""
+    """How a `Wait` passes through a gateway, which is promised a `ToolResult`.
+
+    Attributes:
+        terms: What the call waits for.
+    """
 
     terms: WaitTerms | None = None
 

@@ -1,0 +1,1 @@
+"""Trying a changed agent on a recorded run, with a real model and no real effects."""
