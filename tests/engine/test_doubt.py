@@ -274,6 +274,22 @@ async def test_a_cancel_at_any_moment_after_the_tool_returned_keeps_its_outcome(
     assert run.status is not Status.RUNNING
 
 
+async def test_a_cancel_while_a_failed_write_waits_for_its_retry_keeps_the_outcome():
+    class Faltering(MemoryCheckpointer):
+        async def append(self, claim, batch):
+            if any(b"tool_finished" in each.body for each in batch.entries) and not cancelled:
+                cancelled.append(asyncio.current_task().cancel())
+                raise OSError("The connection broke.")
+            return await super().append(claim, batch)
+
+    bank, cancelled, store = Bank(), [], Faltering()
+    session = Session("r", FakeGateway(calls("pay", euros=5), "Paid."), store)
+    running = asyncio.ensure_future(Agent("a", tools=[bank.pay]).run("Pay.", session=session))
+    await asyncio.wait([running])
+    assert running.cancelled() and bank.ledger == [5]
+    assert (await store.load("r")).steps[-1].result.text == "paid 5"
+
+
 async def test_a_cancel_during_the_intents_write_leaves_no_doubt():
     class Cancelling(MemoryCheckpointer):
         async def append(self, claim, batch):

@@ -284,9 +284,10 @@ class Owner:
         batch = batch if due is None else batch.due_at(due)
         store, cancelled = self.store, None
         try:
-            unread = await store.append(self.claim, batch)
-        except (JournalError, OSError) as error:
-            unread = await _patiently(store, store.append, self.claim, batch, after=error)
+            try:
+                unread = await store.append(self.claim, batch)
+            except (JournalError, OSError) as error:
+                unread = await _patiently(store, store.append, self.claim, batch, after=error)
         except asyncio.CancelledError as error:
             # Sending a batch again is harmless, and tells whether it was stored.
             try:
