@@ -53,7 +53,8 @@ async def with_key(euros: int, ctx: ToolContext) -> str:
 
 # %% The test
 # The kit gives the approval, crashes before and after every journal write and every tool, and
-# resumes each time. In a test suite the `await` is the whole test.
+# resumes each time. It also makes the tool time out and raise, before and after its effect. In a
+# test suite the `await` is the whole test.
 
 careless = Agent("support", tools=[without_key], policy=require_approval())
 agent = Agent("support", tools=[with_key], policy=require_approval())

@@ -7,6 +7,9 @@ names alone, so whatever they do, yours can do too.
 from synaptum.context.size import message_chars, prefix_chars, tokens
 from synaptum.engine.cleanup import closing
 from synaptum.gateways.environment import default_gateway, gateway_from_environment
+from synaptum.gateways.base import RunsTools
+from synaptum.gateways.environment import gateway_from_environment
+from synaptum.journal.run_state import Steering, as_returned
 from synaptum.journal.tree import root_id
 from synaptum.tools.arguments import bind
 from synaptum.tools.delegates import RemoteAgent
@@ -14,6 +17,7 @@ from synaptum.tools.json_schema import without_faults
 from synaptum.tools.results import to_text
 from synaptum.tools.tool import legal_name
 from synaptum.values.extras import missing_extra
+from synaptum.values.language import say
 from synaptum.values.limits import require, require_number
 from synaptum.values.messages import Content, Part
 from synaptum.values.steps import AnyStep
@@ -29,6 +33,9 @@ __all__ = [
     "WaitResult",
     "WaitTerms",
     "bind",
+    "RunsTools",
+    "Steering",
+    "as_returned",
     "closing",
     "default_gateway",
     "describe_error",
@@ -42,6 +49,7 @@ __all__ = [
     "require",
     "require_number",
     "root_id",
+    "say",
     "to_text",
     "tokens",
     "without_faults",

@@ -82,13 +82,15 @@ async def test_it_crashes_around_every_write_and_the_tool_and_again_in_the_recov
         pass
     report = await pays_five(paying(), check=ledgers.append)
 
-    single = [crash for crash in report.crashes if ", and then " not in crash]
-    assert len(set(single)) == 2 * store.writes + 2
+    single = {crash for crash in report.crashes if ", and then " not in crash}
+    awaited = {crash for crash in single if crash.endswith("(awaited)")}
+    assert len(single - awaited) == 2 * store.writes + 2
+    assert 2 < len(awaited) < len(single - awaited)  # Its steps share commits.
     assert (
         "after pay runs in step 000001-tool in run 'crash-test', and then "
         "before writing effect_settled for step 1 in run 'crash-test'"
     ) in report.crashes
-    assert [len(ledger) for ledger in ledgers] == [1] * (len(report.crashes) + 2)
+    assert [len(ledger) for ledger in ledgers] == [1] * (len(report.crashes + report.faults) + 2)
     assert (report.repeated, report.needed_a_person) == ((), ("pay",))
 
 

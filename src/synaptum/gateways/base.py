@@ -53,7 +53,11 @@ class Gateway(Protocol):
 
 
 class RunsTools:
-    """Runs the agent's own tools, or the stand-ins with their names that it was given."""
+    """A base class for a gateway that runs the agent's tools in this process.
+
+    Args:
+        tools: Stand-ins, which run in place of the agent's tools with the same names.
+    """
 
     def __init__(self, tools: Iterable[AnyTool]) -> None:
         self._tools = by_name(tools)

@@ -12,10 +12,11 @@ from itertools import groupby
 from synaptum.journal import views
 from synaptum.journal.records import TaskFinished
 from synaptum.journal.state import State, Task, Turn
-from synaptum.values.messages import Message, Role
+from synaptum.values.messages import Message, Role, Text, ToolResult
 from synaptum.values.pending import Pending
 from synaptum.values.steps import AnyStep, Status
 from synaptum.values.usage import NO_USAGE, Usage
+from synaptum.values.waits import JsonResult, WaitResult
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,8 @@ class Steering:
     """A message that `control.steer` added to a task.
 
     Attributes:
+        text: What it says.
+        by: Who sent it.
         at: When it was sent.
         position: How many of the task's `steps` come before it. That is where the model read it
             or, until then, after all of them.
@@ -160,6 +163,24 @@ class RunState:
 
     def __repr__(self) -> str:
         return f"RunState({self.run_id!r}, agent={self.agent!r}, status={self.status.value!r})"
+
+
+def as_returned(run: RunState, step_id: str) -> ToolResult | None:
+    """What a recorded tool gave its gateway, for a gateway that plays the run back.
+
+    Unlike the step's `result`, it makes a run wait if the tool did, and gives a workflow a value of
+    the tool's own type.
+
+    Args:
+        run: The recorded run.
+        step_id: The call's step.
+    """
+    call = run._state.find_call(step_id)
+    if call and call.wait:
+        return WaitResult(call.call.id, (Text(call.wait.reason),), terms=call.wait)
+    if call and call.result and call.is_json:
+        return JsonResult(call.call.id, call.result.content, call.result.is_error)
+    return call.result if call else None
 
 
 def _places(steps: Iterable[AnyStep]) -> list[tuple[int, int]]:

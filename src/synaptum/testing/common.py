@@ -20,6 +20,10 @@ class Place(NamedTuple):
     run_id: str
     step_id: str
 
+    @property
+    def number(self) -> int:
+        return int(self.step_id.partition("-")[0])
+
     def __str__(self) -> str:
         return f"step {self.step_id} of run {self.run_id!r}"
 

@@ -14,6 +14,7 @@ import msgspec
 from synaptum import ConfigurationError, Reasoning, Request, Text, Tool, ToolCall, ToolResult
 
 Ignored = Iterable[str | re.Pattern[str] | Tool[..., Any]]
+Fields = Iterable[tuple[str, str]]
 _IGNORED = "<ignored>"
 _WIDTH, _MOST_LINES = 160, 30
 
@@ -35,17 +36,29 @@ class Comparison:
         if same_bytes(old, new):
             return None
         exact = list(also)
-        before, after = self._lines(old, exact), self._lines(new, exact)
+        before, after = (self._lines(self._fields(each), exact) for each in (old, new))
         return None if before == after else _diff(before, after, labels)
 
-    def _lines(self, request: Request, exact: list[str]) -> list[str]:
+    def unordered_difference(
+        self, old: Fields, new: Fields, labels: tuple[str, str], also: Iterable[str] = ()
+    ) -> str | None:
+        """The same for labelled texts whose order does not matter."""
+        exact = list(also)
+        before, after = (sorted(self._lines(each, exact)) for each in (old, new))
+        return None if before == after else _diff(before, after, labels)
+
+    def masked(self, text: str) -> str:
+        """The text without what is ignored."""
+        for pattern in self._patterns:
+            text = pattern.sub(_IGNORED, text)
+        return text
+
+    def _lines(self, fields: Fields, exact: list[str]) -> list[str]:
         lines = []
-        for label, text in self._fields(request):
+        for label, text in fields:
             for each in exact:
                 text = text.replace(each, _IGNORED)
-            for pattern in self._patterns:
-                text = pattern.sub(_IGNORED, text)
-            lines += [f"{label}: {line}" for line in text.split("\n")]
+            lines += [f"{label}: {line}" for line in self.masked(text).split("\n")]
         return lines
 
     def _fields(self, request: Request) -> Iterator[tuple[str, str]]:

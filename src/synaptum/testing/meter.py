@@ -4,11 +4,8 @@ from __future__ import annotations
 
 import msgspec
 
-from synaptum.context.size import message_chars, prefix_chars, tokens
-from synaptum.values.errors import ContextOverflow
-from synaptum.values.limits import require_number
-from synaptum.values.requests import ModelContext, Request, Response
-from synaptum.values.usage import Usage
+from synaptum import ContextOverflow, ModelContext, Request, Response, Usage
+from synaptum.extending import message_chars, prefix_chars, require_number, tokens
 
 
 class Meter:

@@ -21,18 +21,28 @@ from typing import Any
 
 import msgspec
 
-from synaptum.gateways.base import Gateway, RunsTools
-from synaptum.gateways.environment import gateway_from_environment
-from synaptum.journal.tree import root_id
+from synaptum import (
+    ConfigurationError,
+    ContextOverflow,
+    Delta,
+    Finish,
+    Gateway,
+    Message,
+    ModelContext,
+    Reasoning,
+    ReasoningDelta,
+    Request,
+    Response,
+    Role,
+    Text,
+    TextDelta,
+    Tool,
+    ToolCall,
+    ToolCallDelta,
+    Usage,
+)
+from synaptum.extending import Part, RunsTools, gateway_from_environment, root_id, say, to_text
 from synaptum.testing.meter import Meter
-from synaptum.tools.results import to_text
-from synaptum.tools.tool import AnyTool
-from synaptum.values.deltas import Delta, ReasoningDelta, TextDelta, ToolCallDelta
-from synaptum.values.errors import ConfigurationError, ContextOverflow
-from synaptum.values.language import say
-from synaptum.values.messages import Message, Part, Reasoning, Role, Text, ToolCall
-from synaptum.values.requests import Finish, ModelContext, Request, Response
-from synaptum.values.usage import Usage
 
 Reply = Response | str | BaseException
 ScriptItem = Reply | Callable[[Request], Reply | Awaitable[Reply]]
@@ -103,7 +113,7 @@ class FakeGateway(RunsTools):
     def __init__(
         self,
         *script: ScriptItem,
-        tools: Iterable[AnyTool] = (),
+        tools: Iterable[Tool[..., Any]] = (),
         delegates: Mapping[str, Script | Mapping[str, Script]] | None = None,
         summary: ScriptItem = _SUMMARY,
         meter: Meter | None = None,

@@ -33,9 +33,11 @@ async def open_recording(recording: object, run_id: str | None) -> tuple[Checkpo
     return store, run_id or exported
 
 
-async def as_it_stood(source: Checkpointer, run_id: str, step_id: str) -> MemoryCheckpointer:
+async def as_it_stood(
+    source: Checkpointer, run_id: str, step_id: str, into: MemoryCheckpointer | None = None
+) -> MemoryCheckpointer:
     """A copy of the run up to a step. When a cancellation struck is not the agent's to repeat."""
-    scratch, store = MemoryCheckpointer(), MemoryCheckpointer()
+    scratch, store = MemoryCheckpointer(), into or MemoryCheckpointer()
     await control.import_run(scratch, await control.export_run(source, run_id), run_id="whole")
     await control.fork(scratch, "whole", "past", before=step_id)
     await control.import_run(store, await control.export_run(scratch, "past"), run_id=run_id)

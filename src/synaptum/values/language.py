@@ -21,6 +21,12 @@ def is_spanish() -> bool:
 
 
 def say(english: str, spanish: str) -> str:
+    """Choose between two wordings of a notice, by the language in `SYNAPTUM_LANG`.
+
+    Args:
+        english: The notice in English.
+        spanish: The same in Spanish.
+    """
     return spanish if is_spanish() else english
 
 

@@ -31,6 +31,9 @@ def start_recording() -> None:
             note("journals.jsonl", rows)
 
         def raised(self, step_id: str, tool: str, error: BaseException) -> None:
+            frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+            if frames and frames[-1].f_globals.get("__package__") == "synaptum.testing.crash":
+                return  # The crash kit made it up.
             details = "".join(traceback.format_exception(error))
             note("raised.jsonl", [(tool, type(error).__name__, details)])
 

@@ -1,1 +1,1 @@
-"""The crash kit: one run with no crash, and then one for every place where it could crash."""
+"""The crash kit: a clean run, and then one for every place to crash and every way to go wrong."""

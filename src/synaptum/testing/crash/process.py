@@ -120,6 +120,14 @@ class Process(Checkpointer):
         self.require_life()
         return await self._store.read(run_id)
 
+    async def read_from(self, run_id: str, position: int) -> Stored:
+        self.require_life()
+        return await self._store.read_from(run_id, position)
+
+    async def heads_with_unread(self) -> Sequence[Head]:
+        self.require_life()
+        return await self._store.heads_with_unread()
+
     async def heads(self, statuses: Collection[Status]) -> Sequence[Head]:
         self.require_life()
         return await self._store.heads(statuses)

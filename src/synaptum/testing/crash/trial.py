@@ -1,9 +1,9 @@
-"""One trial: a run taken to its end through its crashes, with the kit in the role of the people."""
+"""One trial: a run taken to its end through its crashes, or through a call that goes wrong."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, cast
 
 from synaptum import (
@@ -11,66 +11,71 @@ from synaptum import (
     ConfigurationError,
     DelegateStep,
     Gateway,
-    Happened,
     ModelStep,
-    NotHappened,
-    Pending,
     Phase,
-    Risk,
     Run,
+    RunState,
     Session,
     Suspended,
+    Tool,
     ToolStep,
     control,
 )
 from synaptum.stores import Checkpointer
-from synaptum.testing.clock import FakeClock
 from synaptum.testing.common import Maker, Place, family, opened, resolved
+from synaptum.testing.crash.mishaps import Mishap
+from synaptum.testing.crash.people import Choices, People
 from synaptum.testing.crash.process import Killed, Plan, Point, Process
 from synaptum.testing.crash.witness import Model, Sightings, Witness
 
 RUN_ID = "crash-test"
-BY = "crash_test"
 Completed = dict[Place, ModelStep | ToolStep | DelegateStep]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Scenario:
-    """What every trial runs."""
+    """What every trial runs. `tools` are those that a run with no crash has called, by name."""
 
     agent: Agent[Any] | Callable[[Any], Any]
     tasks: Sequence[Any]
     model: Model
     world: Maker[Any] | None
-    deny: Callable[[Pending], Any] | None
+    choices: Choices
     store: Maker[Checkpointer]
+    tools: dict[str, Tool[..., Any]] = field(default_factory=dict)
 
 
 class Trial:
     """A run in a world and a store of its own.
 
     Attributes:
+        is_awaited: An awaited run stores an outcome and the next intent in one commit. An iterated
+            one stores each by itself, so the two have different places to crash.
         journals: The completed steps in the store after each crash, and last at the end.
-        approvals: The tool of each step that waited for approval.
-        settled: The tool of each step whose effect the kit had to settle.
+        runs: The stored runs at the end, those of sub-agents included.
     """
 
-    def __init__(self, scenario: Scenario, crashes: Sequence[Point] = ()) -> None:
-        self.crashes = tuple(crashes)
-        self.plan, self.seen = Plan(crashes), Sightings()
+    def __init__(
+        self,
+        scenario: Scenario,
+        is_awaited: bool,
+        crashes: Sequence[Point] = (),
+        mishap: Mishap | None = None,
+    ) -> None:
+        self.is_awaited, self.is_clean = is_awaited, not (crashes or mishap)
+        self.plan, self.seen = Plan(crashes), Sightings(mishap)
+        self.people = People(scenario.choices, self.seen, scenario.tools)
         self.world: Any = None
         self.journals: list[Completed] = []
-        self.approvals: dict[Place, str] = {}
-        self.settled: dict[Place, str] = {}
+        self.runs: list[RunState] = []
         self._scenario = scenario
-        self._answered: set[tuple[Place, str, int]] = set()
         self._task = 0
 
     async def run(self) -> None:
         scenario = self._scenario
         self.world = await resolved(scenario.world()) if scenario.world else None
         async with await opened(scenario.store) as store:
-            store.clock = FakeClock()
+            store.clock = self.seen.clock
             while True:
                 process = Process(store, self.plan)
                 try:
@@ -79,10 +84,14 @@ class Trial:
                     if not process.dead:
                         raise
                 await process.bury()
-                self.journals.append(await _completed(store))
+                roots = [await store.load(root.run_id) for root in await control.runs(store)]
+                self.runs = [run for root in roots for run in family(root)]
+                self.journals.append(_completed(self.runs))
                 if not process.dead:
-                    return
+                    break
                 self.seen.life += 1
+        if self.seen.mishap:
+            await self.seen.clock.land(self.seen.mishap.place)
 
     async def _live(self, process: Process, store: Checkpointer) -> None:
         """Send each message until it is answered, as a client that retries would."""
@@ -94,8 +103,8 @@ class Trial:
                 run = agent.run(
                     tasks[index], session=session, follow_up=index > 0, message_id=str(index)
                 )
-                if isinstance(run, Run):
-                    async for _ in run:  # Iterated, it commits each record by itself.
+                if isinstance(run, Run) and not self.is_awaited:
+                    async for _ in run:
                         pass
                 else:
                     await run
@@ -103,8 +112,7 @@ class Trial:
                 process.require_life()
                 if not suspended.pending:
                     raise
-                for question in suspended.pending:
-                    await self._answer(store, question)
+                await self.people.attend(store, suspended.pending)
             else:
                 process.require_life()
                 self._task += 1
@@ -119,47 +127,11 @@ class Trial:
             )
         return agent
 
-    async def _answer(self, store: Checkpointer, question: Pending) -> None:
-        place = Place(question.run_id, question.step_id)
-        if (place, question.kind, question.attempt) in self._answered:
-            raise AssertionError(f"The decision on {question.tool} in {place} was lost.")
-        self._answered.add((place, question.kind, question.attempt))
-        if question.kind == "effect":
-            self.settled[place] = question.tool
-            await control.settle(store, *place, await self._truth(place), by=BY)
-            return
-        self.approvals[place] = question.tool
-        deny = self._scenario.deny
-        reason = await resolved(deny(question)) if deny else None
-        if reason is None:
-            await control.approve(store, *place, by=BY)
-        elif isinstance(reason, str):
-            await control.deny(store, *place, by=BY, reason=reason)
-        else:
-            raise ConfigurationError(
-                f"deny returned {reason!r}. Return a reason to refuse a call, or None to approve."
-            )
 
-    async def _truth(self, place: Place) -> Happened | NotHappened:
-        for invoked in self.seen.invoked.get(place, [])[-1:]:
-            if invoked.result:
-                return Happened(invoked.result)
-            if invoked.started:
-                return Happened(await invoked.outcome())
-            if invoked.doubt and invoked.tool.risk is not Risk.READ:
-                raise ConfigurationError(
-                    f"{invoked.name} ended with {invoked.doubt} in {place}, so not even the kit "
-                    "knows whether it had its effect. Fix the tool or its world, raise ToolError "
-                    "if nothing happened, or give it a reconcile hook."
-                )
-        return NotHappened()
-
-
-async def _completed(store: Checkpointer) -> Completed:
+def _completed(runs: Sequence[RunState]) -> Completed:
     return {
         Place(step.run_id, step.step_id): step
-        for root in await control.runs(store)
-        for run in family(await store.load(root.run_id))
+        for run in runs
         for step in run.steps
         if isinstance(step, (ModelStep, ToolStep, DelegateStep)) and step.phase is Phase.COMPLETED
     }

@@ -5,7 +5,8 @@ from __future__ import annotations
 import asyncio
 import copy
 from collections import defaultdict
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from typing import Any
 
 from synaptum import (
@@ -22,6 +23,7 @@ from synaptum import (
     ToolResult,
 )
 from synaptum.testing.common import Place, described
+from synaptum.testing.crash.mishaps import SIMULATED, LateEffects, Mishap
 from synaptum.testing.crash.process import Killed, Process
 from synaptum.testing.difference import same_bytes
 
@@ -81,8 +83,9 @@ class Invoked:
 class Sightings:
     """Every call that the processes of one trial made."""
 
-    def __init__(self) -> None:
-        self.life = 0
+    def __init__(self, mishap: Mishap | None) -> None:
+        self.life, self.mishap, self.has_struck = 0, mishap, False
+        self.clock = LateEffects()
         self.asked: defaultdict[Place, list[Asked]] = defaultdict(list)
         self.invoked: defaultdict[Place, list[Invoked]] = defaultdict(list)
 
@@ -135,9 +138,12 @@ class Witness:
     async def invoke_tool(self, call: ToolCall, ctx: ToolContext) -> ToolResult:
         events = [f"{call.name} runs in step {ctx.step_id}"]
         self._process.reach("before", events, ctx.run_id, in_tool=True)
-        calls = self._seen.invoked[Place(ctx.run_id, ctx.step_id)]
+        place, mishap = Place(ctx.run_id, ctx.step_id), self._seen.mishap
+        calls = self._seen.invoked[place]
         invoked = Invoked(ctx.tool, ctx, self._seen.life, any(c.started for c in calls))
         calls.append(invoked)
+        if mishap and (mishap.place, mishap.tool) == (place, call.name) and len(calls) == 1:
+            await self._go_wrong(mishap, call, invoked)
         work = asyncio.ensure_future(self._perform(call, ctx, invoked))
         try:
             await asyncio.wait([work])
@@ -146,8 +152,29 @@ class Witness:
             raise
         if not work.cancelled():
             work.exception()  # Or asyncio would log it as overlooked, if the process dies here.
+        await self._seen.clock.land(place)  # A repeat has overtaken the first attempt.
         self._process.reach("after", events, ctx.run_id, in_tool=True)
         return work.result()
+
+    async def _go_wrong(self, mishap: Mishap, call: ToolCall, invoked: Invoked) -> None:
+        async def unheard() -> None:
+            with suppress(Exception):
+                await self._perform(call, invoked.ctx, invoked)
+
+        self._seen.has_struck = True
+        if mishap.kind.effect == "twice":
+            # To the world that is two calls with two keys. A script has no reply to a failure, so
+            # the first call is kept from the run.
+            first = replace(invoked.ctx, idempotency_key=invoked.key[::-1])
+            with suppress(Exception):
+                await self._model.gateway.invoke_tool(call, first)
+            return
+        if mishap.kind.effect == "first":
+            await unheard()
+        elif mishap.kind.effect == "late":
+            self._seen.clock.hold(mishap.place, mishap.delay(invoked.tool), unheard)
+            await self._seen.clock.catch_up()
+        raise mishap.kind.error(SIMULATED)
 
     async def _perform(self, call: ToolCall, ctx: ToolContext, invoked: Invoked) -> ToolResult:
         try:
@@ -158,7 +185,7 @@ class Witness:
             invoked.doubt = described(error)
             raise
         finally:
-            step = (ctx.run_id, int(ctx.step_id.partition("-")[0]))
+            step = (ctx.run_id, Place(ctx.run_id, ctx.step_id).number)
             invoked.started = self._process.remote_tasks.pop(step, None)
         return invoked.result
 

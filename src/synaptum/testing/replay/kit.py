@@ -12,7 +12,6 @@ from synaptum import (
     FinalStep,
     Gateway,
     LimitExceeded,
-    MemoryCheckpointer,
     ProviderError,
     Session,
     Suspended,
@@ -20,7 +19,7 @@ from synaptum import (
 from synaptum.stores import Checkpointer
 from synaptum.testing.common import described
 from synaptum.testing.difference import Comparison, Ignored
-from synaptum.testing.replay.player import Halt, Player
+from synaptum.testing.replay.player import Halt, Player, Stage
 from synaptum.testing.replay.recording import read
 from synaptum.testing.sources import as_it_stood, open_recording
 
@@ -35,20 +34,20 @@ async def replay_test(
 ) -> int:
     """Check that an agent still makes the requests of a recorded run.
 
-    Replies, tool results and decisions come from the recording, so no model is called, none of
-    the agent's tools or hooks runs, and the recording is only read. Instructions, validation,
-    policies, limits and local sub-agents are the agent's own. An unfinished run is replayed as far
-    as it got.
+    Replies, tool results, decisions, answers and steering come from the recording, so no model is
+    called, none of the agent's tools or hooks runs, and the recording is only read. Instructions,
+    validation, policies, limits, local sub-agents and a workflow's code are those of today. An
+    unfinished run is replayed as far as it got.
 
     Args:
-        agent: The agent as it is now.
+        agent: The agent or workflow as it is now.
         recording: A store, the path of an exported run, or the bytes of one.
         run_id: Which run of the store. An export names its own.
         deps: The `deps` for its instructions and policies.
         ignore: Regular expressions for text that may differ, such as a date in the instructions.
 
     Returns:
-        How many requests matched.
+        How many requests matched, counting each call of a workflow as one.
 
     Raises:
         AssertionError: The agent departs from the recording. The message shows the first place.
@@ -62,16 +61,23 @@ async def replay_test(
     source, run_id = await open_recording(recording, run_id)
     run = await source.load(run_id)
     tasks, recordings = run.tasks, await read(source, run)
-    store, requests = MemoryCheckpointer(), 0
+    store, requests = Stage(), 0
     for index, task in enumerate(tasks):
         if not task.steps:
             continue
-        message: Any = list(task.message.content)
-        if index and tasks[index - 1].cancelled_by:
-            store, message = await as_it_stood(source, run_id, task.steps[0].step_id), None
-        player = Player(recordings[index], comparison)
+        message: dict[str, Any] = {"task": list(task.message.content), "follow_up": index > 0}
+        if run.is_workflow:  # Its tasks share nothing.
+            store, message = Stage(), {"task": task.message.text}
+        elif index and (tasks[index - 1].cancelled_by or tasks[index - 1].rewound_by):
+            store, message = Stage(), {}
+            await as_it_stood(source, run_id, task.steps[0].step_id, into=store)
+        elif not index:
+            message["history"] = run.imported
+        player = Player(run_id, recordings[index], comparison, store)
+        if not message:
+            await player.steer(run_id, since=1)  # The copy has what came before the first step.
         session = Session(run_id, cast(Gateway, player), store, deps=deps, accept_changes=True)
-        error = await _play(agent, message, index > 0, session, player)
+        error = await _play(agent, message, session, player, run.is_workflow)
         if fault := _fault(player, error, finished=isinstance(task.steps[-1], FinalStep)):
             raise AssertionError(fault) from error
         requests += player.requests
@@ -83,28 +89,31 @@ async def replay_test(
 
 
 async def _play(
-    agent: Agent[Any], message: Any, follow_up: bool, session: Session, player: Player
+    agent: Agent[Any], message: dict[str, Any], session: Session, player: Player, is_code: bool
 ) -> Exception | None:
     """Run one task as far as the recording goes, and return the error that stopped it, if any."""
     while True:
         matched = player.requests
         try:
-            try:
-                await agent.run(message, session=session, follow_up=follow_up and bool(message))
-                return None
-            except Suspended as suspended:
-                await player.decide(session.checkpointer, suspended.pending)
+            await agent.run(**message, session=session)
+            return None
+        except Suspended as suspended:  # The player has given every decision that was recorded.
+            first = suspended.pending[0]
+            player.ran_out = player.branches.place(first.run_id, first.step_id)
+            return None
         except (Halt, BaseExceptionGroup):
             if not (player.fault or player.ran_out):
                 raise
             return None
-        except (LimitExceeded, BadAnswer) as error:
-            return error
         except ProviderError as error:
             # It is a recorded failure, and someone may have resumed the run after it.
             if player.requests == matched:
                 return error
-        message = None
+        except Exception as error:
+            if not (is_code or isinstance(error, (LimitExceeded, BadAnswer))):
+                raise
+            return error
+        message = {}
 
 
 def _fault(player: Player, error: Exception | None, *, finished: bool) -> str | None:
