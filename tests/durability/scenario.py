@@ -1,6 +1,7 @@
-"""A run with approvals and payments, worked on by real processes that are really killed.
+"""An agent and a workflow with approvals, payments and a wait.
 
-The ledger is a file that the runtime knows nothing about, and it does not deduplicate.
+Real processes work on them, and are really killed. The ledger is a file that the runtime knows
+nothing about, and it does not deduplicate.
 """
 
 import asyncio
@@ -8,11 +9,14 @@ import multiprocessing
 import os
 import signal
 import sys
+import threading
 from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 
 from synaptum import (
     Agent,
+    Flow,
     Happened,
     ModelStep,
     NotHappened,
@@ -23,8 +27,11 @@ from synaptum import (
     Status,
     Suspended,
     ToolContext,
+    ToolError,
+    Wait,
     control,
     tool,
+    workflow,
 )
 from synaptum.policies import require_approval
 from synaptum.testing import FakeGateway, calls, together
@@ -34,14 +41,16 @@ from tests.support import HANG
 PROCESSES = multiprocessing.get_context("forkserver")
 PROCESSES.set_forkserver_preload(["pytest", __name__])
 FINISHED, SUSPENDED, BUSY, KILLED = 0, 10, 11, -signal.SIGKILL
-EFFECTS = {"pay 10": 1, "pay 30": 1, "notify": 1}
+EFFECTS = {"pay 10": 1, "pay 30": 1, "ask": 1, "notify A-17": 1}
+_counting = threading.Lock()
+QUESTION = Wait("Which order is it?")
 
 
 class World:
     """What outlives the processes. It kills the current one at the moment numbered `kill_at`."""
 
-    def __init__(self, folder, kill_at=None):
-        self.folder, self.kill_at = Path(folder), kill_at
+    def __init__(self, folder, kill_at=None, kind="agent"):
+        self.folder, self.kill_at, self.kind = Path(folder), kill_at, kind
 
     def store(self):
         return SqliteCheckpointer(self.folder / "runs.db")
@@ -55,9 +64,10 @@ class World:
         return path.read_text().splitlines() if path.exists() else []
 
     def moment(self, name):
-        self.note("moments", name)
-        if len(self.lines("moments")) - 1 == self.kill_at:
-            os.kill(os.getpid(), signal.SIGKILL)
+        with _counting:
+            self.note("moments", name)
+            if len(self.lines("moments")) - 1 == self.kill_at:
+                os.kill(os.getpid(), signal.SIGKILL)
 
     def effect(self, key, what):
         self.moment("before effect")
@@ -67,6 +77,8 @@ class World:
 
     def look_up(self, key):
         found = [line.split(" ", 1)[1] for line in self.lines("ledger") if line.startswith(key)]
+        if found == ["ask"]:
+            return Happened(QUESTION)
         return Happened(f"done: {found[0]}") if found else NotHappened()
 
 
@@ -81,23 +93,43 @@ def pay(euros: int, ctx: ToolContext) -> str:
     return ctx.deps.effect(ctx.idempotency_key, f"pay {euros}")
 
 
-@tool(risk=Risk.WRITE, reconcile=lambda ctx: ctx.deps.look_up(ctx.idempotency_key))
-async def notify(ctx: ToolContext) -> str:
-    return ctx.deps.effect(ctx.idempotency_key, "notify")
+@tool(risk=Risk.WRITE)
+async def ask(ctx: ToolContext) -> Wait[str]:
+    ctx.deps.effect(ctx.idempotency_key, "ask")
+    return QUESTION
 
 
-AGENT = Agent("payer", tools=[invoice, pay, notify], policy=require_approval())
+# A file shows a line as soon as it is written, so the hook can be believed at once.
+@tool(risk=Risk.WRITE, reconcile=lambda ctx: ctx.deps.look_up(ctx.idempotency_key), lands_within=0)
+async def notify(order: str, ctx: ToolContext) -> str:
+    return ctx.deps.effect(ctx.idempotency_key, f"notify {order}")
+
+
+AGENT = Agent("payer", tools=[invoice, pay, ask, notify], policy=require_approval())
 SCRIPT = (
     together(calls("invoice", number=1), calls("invoice", number=2)),
     together(calls("pay", euros=10), calls("pay", euros=20), calls("pay", euros=30)),
-    calls("notify"),
+    calls("ask"),
+    lambda request: calls("notify", order=request.messages[-1].results[0].text),
     "done",
 )
 
 
+@workflow(policy=require_approval())
+async def pay_invoices(flow: Flow, task: str) -> str:
+    async def settle(euros):
+        await flow.call(invoice, number=euros)
+        with suppress(ToolError):
+            await flow.call(pay, euros=euros)
+
+    await asyncio.gather(settle(10), settle(20), settle(30))
+    await flow.call(notify, order=await flow.call(ask))
+    return await flow.run(Agent("writer"), "Report.")
+
+
 class Model(FakeGateway):
     def __init__(self, world, store):
-        super().__init__(*SCRIPT)
+        super().__init__(*SCRIPT, delegates={"writer": ["done"]})
         self.world, self.store = world, store
 
     async def invoke_model(self, request, ctx):
@@ -120,6 +152,8 @@ def work(world, start=None):
 
     async def run():
         session = Session("r", Model(world, store), store, deps=world)
+        if world.kind == "workflow":  # Awaited, so that its steps share commits.
+            return await pay_invoices.run("Pay the invoices.", session=session)
         async for step in AGENT.run("Pay the invoices.", session=session):
             if step.phase == "completed" and not step.replayed and hasattr(step, "result"):
                 world.note("reported", step.step_id)
@@ -154,6 +188,8 @@ async def answer_everything(world):
             where = (store, asked.run_id, asked.step_id)
             if asked.kind == "effect":
                 await control.settle(*where, world.look_up(asked.idempotency_key), by="finance")
+            elif asked.kind == "wait":
+                await control.answer(*where, "A-17", by="customer")
             elif asked.arguments["euros"] == 20:
                 await control.deny(*where, by="finance", reason="Not owed.")
             else:

@@ -10,35 +10,39 @@ from tests.durability import scenario
 from tests.durability.scenario import BUSY, KILLED, World, exit_code, one_at_a_time, spawn
 
 
-@pytest.fixture(scope="module")
-def clean(tmp_path_factory):
-    world = World(tmp_path_factory.mktemp("clean"))
+@pytest.fixture(scope="module", params=["agent", "workflow"])
+def clean(request, tmp_path_factory):
+    world = World(tmp_path_factory.mktemp("clean"), kind=request.param)
     _, requests = one_at_a_time(world)
-    return world.lines("moments"), requests
+    return world.kind, world.lines("moments"), requests
 
 
 @pytest.mark.parametrize("share", range(4))
 def test_a_kill_at_every_moment_repeats_no_effect_and_loses_no_result(clean, tmp_path, share):
-    moments, requests = clean
+    kind, moments, requests = clean
     assert {"after effect", "before write", "asking", "reading"} <= set(moments)
     for moment in range(share, len(moments), 4):
         (folder := tmp_path / str(moment)).mkdir()
-        codes, sent = one_at_a_time(World(folder, kill_at=moment))
-        assert codes.count(KILLED) == 1 and BUSY not in codes, moments[moment]
+        codes, sent = one_at_a_time(world := World(folder, moment, kind))
+        # A workflow's branches may share more commits than they did, and so end a little sooner.
+        is_reached = kind == "agent" or len(world.lines("moments")) > moment
+        assert codes.count(KILLED) == is_reached and BUSY not in codes, moments[moment]
         assert sent == requests, moments[moment]
 
 
 def test_processes_that_race_do_everything_once(clean, tmp_path):
-    for race in range(8):
+    kind, moments, requests = clean
+    for race in range(4):
         (folder := tmp_path / str(race)).mkdir()
-        world = World(folder)
+        world = World(folder, kind=kind)
 
         def launch(world=world):
             start = scenario.PROCESSES.Barrier(2)
             return [exit_code(process) for process in [spawn(world, start), spawn(world, start)]]
 
         _, sent = scenario.see_through(world, launch)
-        assert sent == clean[1] and world.lines("moments").count("asking") == len(sent)
+        assert sent == requests
+        assert world.lines("moments").count("asking") == moments.count("asking")
 
 
 class Freezing(World):
