@@ -6,9 +6,8 @@ names alone, so whatever they do, yours can do too.
 
 from synaptum.context.size import message_chars, prefix_chars, tokens
 from synaptum.engine.cleanup import closing
-from synaptum.gateways.environment import default_gateway, gateway_from_environment
 from synaptum.gateways.base import RunsTools
-from synaptum.gateways.environment import gateway_from_environment
+from synaptum.gateways.environment import default_gateway, gateway_from_environment
 from synaptum.journal.run_state import Steering, as_returned
 from synaptum.journal.tree import root_id
 from synaptum.tools.arguments import bind
@@ -30,12 +29,12 @@ __all__ = [
     "JsonResult",
     "Part",
     "RemoteAgent",
-    "WaitResult",
-    "WaitTerms",
-    "bind",
     "RunsTools",
     "Steering",
+    "WaitResult",
+    "WaitTerms",
     "as_returned",
+    "bind",
     "closing",
     "default_gateway",
     "describe_error",

@@ -25,9 +25,7 @@ async def test_each_writing_call_goes_wrong_in_six_ways_iterated_and_awaited():
     report = await pays_five(paying(reconcile=look_up, lands_within=30))
 
     assert len(set(report.faults)) == 12
-    assert any(
-        "its effect landed late" in each for each in report.faults
-    )
+    assert any("its effect landed late" in each for each in report.faults)
     assert report.needed_a_person_after_faults == ()
 
 
