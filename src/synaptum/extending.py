@@ -11,6 +11,7 @@ from synaptum.gateways.environment import default_gateway, gateway_from_environm
 from synaptum.journal.run_state import Steering, as_returned
 from synaptum.journal.tree import root_id
 from synaptum.tools.arguments import bind
+from synaptum.providers.settings import check_key, parse_url, tidy
 from synaptum.tools.delegates import RemoteAgent
 from synaptum.tools.json_schema import without_faults
 from synaptum.tools.results import to_text
@@ -35,6 +36,7 @@ __all__ = [
     "WaitTerms",
     "as_returned",
     "bind",
+    "check_key",
     "closing",
     "default_gateway",
     "describe_error",
@@ -43,12 +45,14 @@ __all__ = [
     "mask_credentials",
     "message_chars",
     "missing_extra",
+    "parse_url",
     "prefix_chars",
     "preview",
     "require",
     "require_number",
     "root_id",
     "say",
+    "tidy",
     "to_text",
     "tokens",
     "without_faults",

@@ -1,9 +1,10 @@
 """Pay invoices on three workers, through kills and database crashes; then some more in peace.
 
-    python -m tests.benchmarks.chaos [RUNS]
+    python -m tests.benchmarks.chaos [RUNS [LEASE]]
 
-It needs what `nox -s services` needs. Everything runs on this machine, with the default lease and
-a database that waits for the disk. It fails unless every run finishes and each is paid once.
+It needs what `nox -s services` needs. Everything runs on this machine, with a database that waits
+for the disk. By default, the workers are started with `--lease 3`. It fails unless every run
+finishes and each is paid once.
 """
 
 import asyncio
@@ -31,7 +32,7 @@ def measure(plan):
     if times := report.takeovers:
         print(f"  lost payments that the hook settled: {dict(report.settled)}")
         print(
-            f"  takeover: median {statistics.median(times):.1f} s, "
+            f"  takeover, lease {plan.lease:g} s: median {statistics.median(times):.1f} s, "
             f"from {min(times):.1f} to {max(times):.1f} s, of {len(times)}"
         )
 
@@ -39,5 +40,8 @@ def measure(plan):
 if __name__ == "__main__":
     logging.getLogger("psycopg").setLevel(logging.ERROR)
     runs = int(sys.argv[1]) if len(sys.argv) > 1 else 1000
-    measure(Plan(runs, inside=max(2, runs // 100), outside=max(1, runs // 100), crashes=3))
-    measure(Plan(max(1, runs // 5)))
+    lease = float(sys.argv[2]) if len(sys.argv) > 2 else 3
+    measure(
+        Plan(runs, inside=max(2, runs // 100), outside=max(1, runs // 100), crashes=3, lease=lease)
+    )
+    measure(Plan(max(1, runs // 5), lease=lease))

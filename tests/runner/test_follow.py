@@ -12,7 +12,6 @@ from synaptum import (
     Discard,
     Progress,
     ProviderError,
-    Runner,
     RunNotFound,
     Session,
     Step,
@@ -25,7 +24,7 @@ from synaptum import (
 from synaptum.policies import require_approval
 from synaptum.runner.feed import MOST_PROGRESS
 from synaptum.testing import FakeGateway, calls, says, together
-from tests.runner.test_runner import eager, sessions  # noqa: F401
+from tests.runner.test_runner import sessions
 from tests.support import Bank, Spy, steps_of, until
 
 
@@ -64,12 +63,13 @@ class Halting(Spy):
 
 
 async def test_a_follower_that_comes_back_mid_reply_gets_all_of_it_and_the_model_is_asked_once(
+    kind,
     store,
 ):
     model = Halting(ProviderError("busy", retryable=True), "Once upon a time.")
-    async with Runner(store, Agent("a"), sessions(model)) as runner:
+    async with kind(store, Agent("a"), sessions(model)) as runner:
         run_id = await runner.submit("a", "go")
-        far = asyncio.create_task(steps_of(Runner(store).follow(run_id, stream=True)))
+        far = asyncio.create_task(steps_of(kind(store).follow(run_id, stream=True)))
         async for event in runner.follow(run_id, stream=True):
             if event == TextDelta("upon ", run_id=run_id, step_id="000000-model"):
                 break
@@ -87,16 +87,16 @@ async def test_a_follower_that_comes_back_mid_reply_gets_all_of_it_and_the_model
     assert lines(back) == lines(late) == lines(await far) and len(model.requests) == 2
 
 
-async def test_every_follower_gets_the_same_steps_through_an_approval_in_a_sub_agent(store):
+async def test_every_follower_gets_the_same_steps_through_an_approval_in_a_sub_agent(kind, store):
     clerk = Agent("clerk", tools=[Bank().pay], policy=require_approval())
     model = FakeGateway(
         calls("clerk", brief="go"), "done", delegates={"clerk": [calls("pay", euros=1), "paid"]}
     )
-    async with Runner(store, Agent("a", delegates=[clerk]), sessions(model)) as runner:
+    async with kind(store, Agent("a", delegates=[clerk]), sessions(model)) as runner:
         await runner.submit("a", "go", run_id="r")
         early = [
             asyncio.create_task(steps_of(each.follow("r")))
-            for each in (runner, runner, Runner(store))
+            for each in (runner, runner, kind(store))
         ]
         with pytest.raises(Suspended) as caught:
             await steps_of(runner.follow("r", wait=False))
@@ -116,26 +116,28 @@ async def test_every_follower_gets_the_same_steps_through_an_approval_in_a_sub_a
     assert not any(isinstance(each, Delta) for each in followed[0])
 
 
-async def test_a_follower_that_does_not_read_holds_nothing_up_and_misses_only_old_progress(store):
+async def test_a_follower_that_does_not_read_holds_nothing_up_and_misses_only_old_progress(
+    kind, store
+):
     @tool(idempotent=True)
     async def count(ctx: ToolContext, to: int) -> None:
         for number in range(1, to + 1):
             ctx.progress(str(number))
 
     script = [calls("count", to=5000), together(*[calls("count", to=0)] * 600), "done"]
-    async with Runner(store, Agent("a", tools=[count]), sessions(FakeGateway(*script))) as runner:
+    async with kind(store, Agent("a", tools=[count]), sessions(FakeGateway(*script))) as runner:
         slow = runner.follow(await runner.submit("a", "go", run_id="r"))
         first = await anext(slow)
         await runner.follow("r")
         events = [first, *await steps_of(slow)]
-        assert lines(events) == lines(await steps_of(Runner(store).follow("r")))
+        assert lines(events) == lines(await steps_of(kind(store).follow("r")))
     reports = [int(each.text) for each in events if isinstance(each, Progress)]
     assert reports == list(range(5001 - MOST_PROGRESS, 5001))
 
 
 @pytest.mark.parametrize("through", ["runner", "stream"])
 @pytest.mark.parametrize("is_async", [True, False])
-async def test_progress_arrives_while_the_tool_is_still_running(store, is_async, through):
+async def test_progress_arrives_while_the_tool_is_still_running(kind, store, is_async, through):
     seen = threading.Event()
 
     def plain(ctx: ToolContext):
@@ -150,7 +152,7 @@ async def test_progress_arrives_while_the_tool_is_still_running(store, is_async,
 
     agent = Agent("a", tools=[tool(other if is_async else plain, name="work")])
     model, said = FakeGateway(calls("work"), "done"), []
-    async with Runner(store, agent, sessions(model)) as runner:
+    async with kind(store, agent, sessions(model)) as runner:
         if through == "runner":
             events = runner.follow(await runner.submit(agent, "go"))
         else:
@@ -163,23 +165,25 @@ async def test_progress_arrives_while_the_tool_is_still_running(store, is_async,
     assert said == ["attempted", "1 of 2", "2 of 2", "completed"]
 
 
-async def test_a_rejected_answer_is_discarded_and_the_answer_has_the_agents_type(store):
+async def test_a_rejected_answer_is_discarded_and_the_answer_has_the_agents_type(kind, store):
     agent = Agent("a", output=int)
-    async with Runner(store, agent, sessions(FakeGateway("many", says(7)))) as runner:
+    async with kind(store, agent, sessions(FakeGateway("many", says(7)))) as runner:
         events = await steps_of(
             runner.follow(await runner.submit(agent, "go", run_id="r"), stream=True)
         )
     assert (shown(events), events[-1].output) == ("7", 7)
-    assert [(await Runner(store).follow("r", output=kind)).output for kind in (None, int)] == [
+    assert [(await kind(store).follow("r", output=each)).output for each in (None, int)] == [
         "7",
         7,
     ]
 
 
 @pytest.mark.parametrize("read", [steps_of, lambda run: run])
-async def test_an_unknown_run_or_message_is_named_and_a_run_made_again_is_not_mixed_up(store, read):
+async def test_an_unknown_run_or_message_is_named_and_a_run_made_again_is_not_mixed_up(
+    kind, store, read
+):
     model = FakeGateway(lambda request: request.messages[0].text)
-    async with Runner(store, Agent("a"), sessions(model)) as runner:
+    async with kind(store, Agent("a"), sessions(model)) as runner:
         with pytest.raises(RunNotFound):
             await read(runner.follow("r"))
         for text in ("old", "new"):

@@ -7,9 +7,12 @@ from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass
 
+import psycopg
+
 from synaptum import JournalError, PostgresCheckpointer, Status, ToolStep, control
 from synaptum.integrations.temporal import Fleet
 from tests.services.payments import agent, start_worker
+from tests.services.servers import sql
 from tests.support import until
 
 WORKERS, MOST_OPEN_RUNS = 3, 100
@@ -17,13 +20,17 @@ WORKERS, MOST_OPEN_RUNS = 3, 100
 
 @dataclass
 class Plan:
-    """`inside` kills land in a payment, half before the money moves; `outside` ones anywhere."""
+    """`inside` kills land in a payment, half before the money moves; `outside` ones anywhere.
+
+    With `hurry`, a dead worker's leases are ended for it, so that they can be long ones.
+    """
 
     runs: int
     inside: int = 0
     outside: int = 0
     crashes: int = 0
-    lease: float | None = None
+    lease: float = 10
+    hurry: bool = False
 
 
 @dataclass
@@ -49,7 +56,7 @@ class Chaos:
     def __init__(self, plan, postgres, world):
         self.plan, self.postgres, self.world = plan, postgres, world
         self.ids = [f"invoice-{number}" for number in range(plan.runs)]
-        self.store = PostgresCheckpointer(postgres.dsn(), lease=plan.lease or 10)
+        self.store = PostgresCheckpointer(postgres.dsn(), lease=plan.lease)
         self.fleet, self.workers = Fleet(self.store), []
         self.finished = self.kills = self.false_starts = 0
         for index, number in enumerate(spread(plan.inside, plan.runs)):
@@ -58,7 +65,7 @@ class Chaos:
     async def run(self):
         try:
             self.workers = [self.new_worker() for _ in range(WORKERS)]
-            await until(lambda: self.fleet._has_workers(agent.name))
+            await until(lambda: self.fleet.has_workers(agent.name))
             started = time.monotonic()
             async with asyncio.TaskGroup() as group:
                 for job in (
@@ -105,8 +112,17 @@ class Chaos:
             for index, worker in enumerate(self.workers):
                 if worker.poll() is not None:
                     self.account_for(worker)
+                    if self.plan.hurry:
+                        await until(lambda dead=worker: self.end_the_leases_of(dead))
                     self.workers[index] = self.new_worker()
             await asyncio.sleep(0.1)
+
+    def end_the_leases_of(self, dead):
+        with suppress(psycopg.OperationalError):  # The database is down just now.
+            for note in self.world.folder.glob(f"owner.{dead.pid}.*"):
+                ending = "UPDATE synaptum.runs SET held_until = now() WHERE starts_with(owner, %s)"
+                sql(self.postgres.dsn(), ending, note.suffix[1:])
+            return True
 
     def account_for(self, dead):
         """Unless it was killed, it must have been started while the database was down."""

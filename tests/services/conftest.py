@@ -48,7 +48,9 @@ def temporal_server():
 
 @pytest.fixture
 def temporal(temporal_server, no_servers_from_outside, monkeypatch):
+    """A namespace with no workflow in it."""
     monkeypatch.setenv("TEMPORAL_ADDRESS", temporal_server.address)
+    monkeypatch.setenv("TEMPORAL_NAMESPACE", temporal_server.new_namespace())
     return temporal_server
 
 
@@ -61,5 +63,5 @@ def dsn(postgres):
 
 @pytest.fixture
 async def store(dsn):
-    async with PostgresCheckpointer(dsn) as opened:
+    async with PostgresCheckpointer(dsn, lease=600) as opened:
         yield opened

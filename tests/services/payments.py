@@ -2,8 +2,6 @@
 
 The ledger is a file that the runtime knows nothing about, and it does not deduplicate. A fault is
 a file named after a run and a moment, which the first process to reach that moment uses up.
-
-    python -m tests.services.payments LEASE
 """
 
 import asyncio
@@ -20,13 +18,11 @@ from synaptum import (
     Agent,
     Happened,
     NotHappened,
-    PostgresCheckpointer,
     Risk,
     Session,
     ToolContext,
     tool,
 )
-from synaptum.integrations.temporal import Fleet
 from synaptum.policies import require_approval
 from synaptum.testing import FakeGateway, calls
 
@@ -83,7 +79,7 @@ async def invoice() -> str:
     return "120 EUR, to Acme"
 
 
-@tool(risk=Risk.DESTRUCTIVE, reconcile=look_up)
+@tool(risk=Risk.DESTRUCTIVE, reconcile=look_up, lands_within=0.1)
 async def pay(euros: int, ctx: ToolContext) -> str:
     await ctx.deps.moment(ctx, "paying")
     await asyncio.sleep(0.02)  # The way to the bank and back, for a kill to land in.
@@ -108,22 +104,18 @@ agent = Agent("payer", tools=[invoice, pay], policy=require_approval())
 
 def make_session(run_id, store):
     world = World(os.environ["WORLD"])
+    # Before any claim, so that whoever finds this process dead can tell which leases it had.
+    (world.folder / f"owner.{os.getpid()}.{store._background.tables._token}").touch()
     return Session(run_id, Model(world), store, deps=world)
 
 
-def start_worker(dsn, world, lease=None):
-    """With the usual lease, it is the command that users run."""
-    program = [__name__, str(lease)] if lease else ["synaptum", "worker", f"{__name__}:agent"]
+def start_worker(dsn, world, lease=600):
+    command = ["synaptum", "worker", f"{__name__}:agent", "--lease", str(lease)]
     with (world.folder / "workers.log").open("a") as log:
         return subprocess.Popen(
-            [sys.executable, "-m", *program],
+            [sys.executable, "-m", *command],
             cwd=Path(__file__).parents[2],
             env={**os.environ, "SYNAPTUM_STORE": dsn, "WORLD": str(world.folder)},
             stdout=log,
             stderr=log,
         )
-
-
-if __name__ == "__main__":
-    store = PostgresCheckpointer(os.environ["SYNAPTUM_STORE"], lease=float(sys.argv[1]))
-    asyncio.run(Fleet(store).work(agent, make_session))

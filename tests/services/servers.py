@@ -1,16 +1,21 @@
 """Real servers on loopback, each in a temporary folder."""
 
+import asyncio
 import os
 import pwd
+import secrets
 import shutil
 import signal
 import socket
 import subprocess
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import psycopg
+from temporalio.api.workflowservice.v1 import RegisterNamespaceRequest
+from temporalio.client import Client
 
 PASSWORD = "correct-horse-battery"
 WAYS_TO_INSTALL = {
@@ -140,7 +145,20 @@ class Temporal(Server):
 
     def run(self):
         command = ("server", "start-dev", "--headless", "--ip", "127.0.0.1", "--port", self.port)
+        # Its own workers in each namespace serve schedules and batches, which nothing here uses.
+        command += ("--dynamic-config-value", "worker.perNamespaceWorkerCount=0")
         return self.launch(find("temporal"), *command, TEMPORAL_VERSION_CHECK_DISABLED="1")
+
+    def new_namespace(self):
+        name, day = f"test-{secrets.token_hex(4)}", {"seconds": 86_400}
+        request = RegisterNamespaceRequest(namespace=name, workflow_execution_retention_period=day)
+
+        async def register():
+            await (await Client.connect(self.address)).workflow_service.register_namespace(request)
+
+        with ThreadPoolExecutor() as thread:  # The test's own event loop is left alone.
+            thread.submit(asyncio.run, register()).result()
+        return name
 
     def is_ready(self):
         with socket.socket() as probe:

@@ -1,21 +1,26 @@
-"""Submitting, following and waking, with a worker in this process."""
+"""`Fleet.work`, and what Temporal is told. test_fleet_contract.py has what any runner does."""
 
 import asyncio
-import secrets
+import os
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
+from pathlib import Path
 
 import pytest
 from temporalio.activity import wait_for_cancelled
-from temporalio.client import Client, WorkflowFailureError
+from temporalio.client import Client, WorkflowFailureError, WorkflowHistory
+from temporalio.worker import Replayer
 
 from synaptum import (
     Agent,
     ConfigurationError,
     Happened,
+    Limits,
     PostgresCheckpointer,
     ProviderError,
     Risk,
+    RunBusy,
     RunCancelled,
     RunNotFound,
     Session,
@@ -26,7 +31,8 @@ from synaptum import (
     control,
     tool,
 )
-from synaptum.integrations.temporal import Fleet, activity
+from synaptum.integrations.temporal import Fleet, worker
+from synaptum.integrations.temporal.workflow import Supervise
 from synaptum.policies import require_approval
 from synaptum.testing import FakeGateway, calls, says
 from tests.services.servers import free_port
@@ -43,13 +49,17 @@ def fleet(store, temporal):
 
 @pytest.fixture
 def run_id():
-    """The tests share a Temporal namespace."""
-    return f"run-{secrets.token_hex(4)}"
+    return "r"
 
 
 @pytest.fixture
-async def workflow(temporal, run_id):
-    return (await Client.connect(temporal.address)).get_workflow_handle(f"synaptum/{run_id}")
+async def client(temporal):
+    return await Client.connect(temporal.address, namespace=os.environ["TEMPORAL_NAMESPACE"])
+
+
+@pytest.fixture
+def workflow(client, run_id):
+    return client.get_workflow_handle(f"synaptum/{run_id}")
 
 
 def on(gateway, **options):
@@ -67,14 +77,14 @@ async def test_submitting_twice_is_once_and_anyone_can_follow(fleet, store, run_
     async with working(fleet, agent, on(model)):
         assert (await Fleet(store).follow(run_id, output=Receipt)).output == Receipt(5)
         await fleet.submit("a", "Pay.", run_id=run_id)
-    assert outline([step async for step in fleet.follow(run_id)]) == [
+    assert outline([step async for step in fleet.follow(run_id) if step.phase == "completed"]) == [
         "000000-model completed",
         "000001-tool completed",
         "000002-model completed",
         "000003-final completed",
     ]
     assert (bank.ledger, len(model.requests)) == ([5], 2)
-    with pytest.raises(ConfigurationError, match="does not fit `output`"):
+    with pytest.raises(ConfigurationError, match="does not fit the output type"):
         await fleet.follow(run_id, output=list[str])
 
 
@@ -105,28 +115,29 @@ async def test_a_waiting_run_holds_no_worker_and_a_childs_approval_wakes_it(flee
     assert bank.ledger == [5]
 
 
-async def test_a_decision_made_while_no_worker_ran_is_one_signal(fleet, store, run_id, workflow):
-    bank = Bank()
+async def test_a_decision_that_many_workers_see_is_one_signal(fleet, store, run_id, workflow):
+    bank, signal = Bank(), "workflow_execution_signaled_event_attributes"
     agent = Agent("a", tools=[bank.pay], policy=require_approval())
-    async with working(fleet, agent, on(FakeGateway(*PAYMENT))):
-        await fleet.submit(agent, "Pay.", run_id=run_id)
-        await until(lambda: has_event(workflow, "timer_started_event_attributes"))
+    with pytest.raises(Suspended):
+        await agent.run("Pay.", session=Session(run_id, FakeGateway(*PAYMENT), store))
     await control.approve(store, run_id, "000001-tool", by="finance")
-    # Workers of other agents see the decision, and cannot take it in.
-    others = [working(fleet, Agent(name), on(FakeGateway())) for name in ("b", "c")]
-    async with others[0], others[1]:
-        signal = "workflow_execution_signaled_event_attributes"
-        await until(lambda: has_event(workflow, signal, 2))
-        async with working(fleet, agent, on(FakeGateway(*PAYMENT))):
-            await workflow.result()
-    assert bank.ledger == [5] and not await has_event(workflow, signal, 3)
+    await fleet.submit(agent, run_id=run_id)
+    for other in (Fleet(store), Fleet(store)):
+        await other.dispatch(run_id, "a", finding="the approval")
+    assert await has_event(workflow, signal, 2) and not await has_event(workflow, signal, 3)
+    async with working(fleet, agent, on(FakeGateway(*PAYMENT))):
+        await workflow.result()
+    assert bank.ledger == [5]
 
 
 async def has_event(workflow, kind, count=1):
     return sum(event.HasField(kind) for event in (await workflow.fetch_history()).events) >= count
 
 
-async def test_an_approval_that_nobody_gives_expires(fleet, run_id):
+async def test_a_timer_ends_an_approval_even_if_the_store_keeps_no_deadline(
+    fleet, run_id, monkeypatch
+):
+    monkeypatch.setattr(fleet.store, "heads_due", fleet.store.heads_with_unread)
     bank = Bank()
     policy = require_approval(expires_in=timedelta(seconds=1))
     agent = Agent("a", tools=[bank.pay], policy=policy)
@@ -182,7 +193,7 @@ async def test_a_changed_agent_fails_the_run_in_its_journal(fleet, store, run_id
 
 
 async def test_a_session_that_cannot_be_made_is_tried_again(fleet, run_id, caplog):
-    stores = [None]
+    stores = [None] * 2
 
     async def make_session(id, store):
         return Session(id, FakeGateway("done"), stores.pop() if stores else store)
@@ -203,7 +214,7 @@ async def test_an_outage_longer_than_the_stores_patience_is_waited_out(
         ledger.append(euros)
         return "paid"
 
-    async with PostgresCheckpointer(dsn, patience=0) as store:
+    async with PostgresCheckpointer(dsn, patience=0, lease=600) as store:
         fleet = Fleet(store)
         await fleet.submit("a", "Pay.", run_id=run_id)
         async with working(fleet, Agent("a", tools=[pay]), on(FakeGateway(*PAYMENT))):
@@ -220,8 +231,6 @@ async def test_a_conversation_on_sqlite(temporal, tmp_path, run_id):
         fleet = Fleet(store)
         await fleet.submit("a", "Hello.", run_id=run_id, message_id="1")
         second = {"run_id": run_id, "follow_up": True, "message_id": "2"}
-        with pytest.raises(ConfigurationError, match="takes no follow-up yet"):
-            await fleet.submit("a", "Bye.", **second)
         async with working(fleet, Agent("a"), on(FakeGateway("hi", "bye"))):
             await fleet.follow(run_id)
             for _ in range(2):
@@ -231,28 +240,26 @@ async def test_a_conversation_on_sqlite(temporal, tmp_path, run_id):
         assert len((await store.load(run_id)).tasks) == 2
 
 
-async def test_temporal_holds_none_of_a_large_run_in_many_rounds(
-    fleet, store, run_id, workflow, monkeypatch
-):
+async def test_temporal_holds_none_of_a_large_run_in_many_rounds(client, store, run_id, workflow):
     @tool(idempotent=True)
     async def page() -> str:
+        fleet.pause(run_id)
         return "secret " * 50_000
 
-    monkeypatch.setattr(activity, "_SECONDS_PER_ROUND", 0)
-    model = Spy(*[calls("page")] * 10, "secret answer")
-    async with working(fleet, Agent("a", tools=[page]), on(model)):
+    model = Spy(*[calls("page")] * 20, "secret answer")
+    async with Fleet(store, Agent("a", tools=[page]), on(model)) as fleet:
         await fleet.submit("a", "Read the secret.", run_id=run_id)
         await workflow.result()
     last = (await workflow.fetch_history()).events
     first_id = last[0].workflow_execution_started_event_attributes.continued_execution_run_id
-    first = fleet._client.get_workflow_handle(workflow.id, run_id=first_id)
+    first = client.get_workflow_handle(workflow.id, run_id=first_id)
     held = b"".join(e.SerializeToString() for e in [*(await first.fetch_history()).events, *last])
     assert first_id and b"secret" not in held and len(held) < 40_000
     assert sum(len(entry.body) for entry in (await store.read(run_id)).entries) > 3_000_000
-    assert len(model.requests) == 11
+    assert len(model.requests) == 21
 
 
-async def test_a_cancelled_workflow_lets_its_tool_finish(dsn, temporal, run_id, workflow):
+async def test_a_cancelled_workflow_lets_its_tool_finish(store, run_id, workflow, monkeypatch):
     started = asyncio.Event()
 
     @tool(risk=Risk.WRITE)
@@ -262,14 +269,110 @@ async def test_a_cancelled_workflow_lets_its_tool_finish(dsn, temporal, run_id, 
         await asyncio.sleep(0.01)
         return "paid"
 
-    async with PostgresCheckpointer(dsn, lease=2) as store:
-        fleet = Fleet(store)
-        async with working(fleet, Agent("a", tools=[pay]), on(FakeGateway(*PAYMENT))):
-            await fleet.submit("a", "Pay.", run_id=run_id)
-            await started.wait()
-            await workflow.terminate()
-            await until(lambda: control.runs(store, status=Status.RESUMABLE))
-        assert (await store.load(run_id)).steps[-1].result.text == "paid"
+    # A heartbeat's answer is how a worker hears of it.
+    monkeypatch.setattr(worker, "_BEATS_PER_LEASE", 100)
+    async with working(fleet := Fleet(store), Agent("a", tools=[pay]), on(FakeGateway(*PAYMENT))):
+        await fleet.submit("a", "Pay.", run_id=run_id)
+        await started.wait()
+        await workflow.terminate()
+        await until(lambda: control.runs(store, status=Status.RESUMABLE))
+    assert (await store.load(run_id)).steps[-1].result.text == "paid"
+
+
+@pytest.mark.parametrize("first_worker", ["stays", "is gone"])
+async def test_a_run_id_that_is_used_again_goes_to_its_new_agent(
+    fleet, store, run_id, workflow, first_worker
+):
+    first = Agent("first", tools=[Bank().pay], policy=require_approval())
+
+    async def use_the_id_again():
+        await until(lambda: is_deleted(store, run_id))
+        await fleet.submit("second", "Hello.", run_id=run_id)
+        async with working(fleet, Agent("second"), on(FakeGateway("from the second"))):
+            assert (await fleet.follow(run_id)).output == "from the second"
+
+    async with working(fleet, first, on(FakeGateway(*PAYMENT))):
+        await fleet.submit(first, "Pay.", run_id=run_id)
+        await until(lambda: has_event(workflow, "timer_started_event_attributes"))
+        if first_worker == "stays":
+            return await use_the_id_again()
+    await use_the_id_again()
+
+
+async def is_deleted(store, run_id):
+    with suppress(RunBusy):
+        await control.delete(store, run_id)
+        return True
+
+
+async def test_the_end_of_a_round_does_not_keep_a_failing_provider_from_its_fallback(
+    fleet, run_id, monkeypatch
+):
+    async def model(request):
+        await asyncio.sleep(0.05)  # Longer than a round.
+        return (
+            "done"
+            if request.model == "spare"
+            else ProviderError("busy", retryable=True, retry_after=0)
+        )
+
+    monkeypatch.setattr(worker, "_SECONDS_PER_ROUND", 0.01)
+    gateway = Spy(*[model] * 4)
+    gateway.fallback = "spare"
+    agent = Agent("a", model="main", limits=Limits(max_retries=2))
+    async with working(fleet, agent, on(gateway)):
+        assert (await fleet.follow(await fleet.submit(agent, "Go."))).output == "done"
+    assert [request.model for request in gateway.requests] == ["main"] * 3 + ["spare"]
+
+
+async def test_a_long_run_makes_way_for_one_that_is_queued(fleet, monkeypatch):
+    asked = []
+
+    async def model(request):
+        asked.append(request.messages[0].text)
+        await asyncio.sleep(0.1)
+        return "done" if "short" in asked else calls("step")
+
+    monkeypatch.setattr(worker, "_SECONDS_PER_ROUND", 0.1)
+    agent = Agent("a", tools=[tool(lambda: "ok", name="step")], limits=Limits(max_steps=10_000))
+    async with working(fleet, agent, on(FakeGateway(*[model] * 5000)), concurrency=1):
+        long = await fleet.submit(agent, "long")
+        await until(lambda: asked)
+        await fleet.submit(agent, "short")
+        assert (await fleet.follow(long)).output == "done"
+
+
+async def test_a_failed_run_that_is_cancelled_is_wound_up(fleet, store, run_id, workflow):
+    before = Agent("a", tools=[Bank().pay], policy=require_approval())
+    with pytest.raises(Suspended):
+        await before.run("Pay.", session=Session(run_id, FakeGateway(*PAYMENT), store))
+    async with working(fleet, Agent("a"), on(FakeGateway())):
+        await fleet.submit("a", run_id=run_id)
+        with pytest.raises(WorkflowFailureError):
+            await workflow.result()
+        await control.cancel(store, run_id, by="finance")
+        with pytest.raises(RunCancelled):
+            await fleet.follow(run_id)
+
+
+async def test_work_leaves_a_run_that_was_never_submitted(fleet, store):
+    bank, model = Bank(), FakeGateway(*PAYMENT)
+    agent = Agent("a", tools=[bank.pay], policy=require_approval())
+    for run_id in ("own", "submitted"):
+        with pytest.raises(Suspended):
+            await agent.run("Pay.", session=Session(run_id, model, store))
+    async with working(fleet, agent, on(model)):
+        await fleet.submit(agent, run_id="submitted")
+        for run_id in ("own", "submitted"):
+            await control.approve(store, run_id, "000001-tool", by="finance")
+        await fleet.follow("submitted")
+    assert (bank.ledger, (await store.load("own")).status) == ([5], Status.RESUMABLE)
+
+
+async def test_a_workflow_that_the_first_release_began_replays():
+    """Its worker was sent both signals, as happens while old and new workers overlap."""
+    kept = (Path(__file__).parent / "kept" / "workflow-1.json").read_text()
+    await Replayer(workflows=[Supervise]).replay_workflow(WorkflowHistory.from_json("r", kept))
 
 
 async def test_what_cannot_be_submitted_or_followed_says_why(fleet, run_id):
@@ -281,7 +384,7 @@ async def test_what_cannot_be_submitted_or_followed_says_why(fleet, run_id):
     }.items():
         with pytest.raises(ConfigurationError, match=words):
             await fleet.submit(*arguments, run_id=run_id)
-    with pytest.raises(ConfigurationError, match="no such task"):
+    with pytest.raises(ConfigurationError, match="no task to resume"):
         await fleet.submit("a", run_id="absent")
     with pytest.raises(RunNotFound):
         await fleet.follow("absent")

@@ -73,6 +73,5 @@ async def test_workers_from_the_command_line(store):
     assert "paid 120 EUR from operations" in shown
 
 
-async def test_workers_from_python():
-    with started("python worker.py"):
-        assert await run("python client.py") == "The invoice is paid.\n"
+async def test_a_fleet_from_python():
+    assert await run("python service.py") == "The invoice is paid.\n"

@@ -15,17 +15,21 @@ import pytest
 from synaptum import (
     Agent,
     JournalError,
+    NotHappened,
     PostgresCheckpointer,
     Risk,
     RunBusy,
+    Runner,
     RunNotFound,
     Session,
     Status,
     Suspended,
+    ToolContext,
     control,
     tool,
 )
 from synaptum.policies import require_approval
+from synaptum.stores.postgres import database, leases
 from synaptum.testing import FakeGateway, calls, crash_test, store_test
 from synaptum.testing.contract.bench import batch
 from tests.durability import scenario
@@ -38,6 +42,20 @@ from tests.support import Bank, Spy, until
 HAS_SCHEMA = "SELECT count(*) FROM pg_namespace WHERE nspname = 'synaptum'"
 END_LEASES = "UPDATE synaptum.runs SET held_until = now()"
 PAYMENT = (calls("pay", euros=5), "done")
+
+
+@pytest.fixture
+def age(monkeypatch):
+    """Leases of ten minutes are renewed ten times a second, and `age(seconds)` lets time pass."""
+    passed = []
+    monkeypatch.setattr(leases, "_RENEWALS_PER_LEASE", 6000)
+    monkeypatch.setattr(leases, "monotonic", lambda: time.monotonic() + sum(passed))
+    return passed.append
+
+
+@pytest.fixture
+def impatient(monkeypatch):
+    monkeypatch.setattr(database, "_SECONDS_FOR_A_FIRST_ANSWER", 0.5)
 
 
 async def test_it_keeps_the_contract(dsn):
@@ -234,14 +252,15 @@ async def test_a_result_in_hand_outlives_a_crash_of_the_server_and_the_lease(pos
     ledger, restarts = [], []
 
     @tool(risk=Risk.WRITE)
-    async def pay(euros: int) -> str:  # It never awaits, so the lapsing lease cannot cut it short.
+    async def pay(euros: int) -> str:
+        sql(dsn, END_LEASES)
         postgres.stop()
         restarts.append(threading.Timer(1.5, postgres.start))
         restarts[0].start()
         ledger.append(euros)
         return "receipt 88"
 
-    async with PostgresCheckpointer(dsn, lease=1, patience=120) as store:
+    async with PostgresCheckpointer(dsn, lease=600, patience=120) as store:
         session = Session("r", FakeGateway(*PAYMENT), store)
         agent = Agent("a", tools=[pay])
         try:
@@ -279,7 +298,7 @@ async def is_free(store, run_id):
     return not (await store.read(run_id)).owned
 
 
-async def test_a_lease_is_renewed_while_a_tool_blocks_the_loop(dsn):
+async def test_a_lease_is_renewed_while_a_tool_blocks_the_loop(dsn, age):
     expiry = "SELECT held_until FROM synaptum.runs"
 
     @tool
@@ -290,7 +309,7 @@ async def test_a_lease_is_renewed_while_a_tool_blocks_the_loop(dsn):
                 return "renewed"
         return "lapsed"
 
-    async with PostgresCheckpointer(dsn, lease=1) as store:
+    async with PostgresCheckpointer(dsn, lease=600) as store:
         session = Session("r", FakeGateway(calls("block"), "done"), store)
         await Agent("a", tools=[block]).run("Go.", session=session)
         assert (await store.load("r")).steps[1].result.text == "renewed"
@@ -301,68 +320,118 @@ def once(words):
     return lambda request: words in request and unused and unused.pop()
 
 
-async def test_a_lease_is_renewed_past_a_connection_that_stalls(postgres, dsn):
-    expiry = "SELECT held_until FROM synaptum.runs"
-    async with relayed(postgres, dsn) as (relay, via), PostgresCheckpointer(via, lease=3) as store:
+async def test_a_lease_is_renewed_past_a_connection_that_stalls(postgres, dsn, age):
+    async with (
+        relayed(postgres, dsn) as (relay, via),
+        PostgresCheckpointer(via, lease=600) as store,
+    ):
         claim = await store.claim("r")
         relay.stall = once(b"SKIP LOCKED")
         await until(lambda: relay.stalled)
-        before = sql(dsn, expiry)
-        # Counted in renewals of a store that has no trouble, so a slow machine changes nothing.
-        async with PostgresCheckpointer(dsn, lease=3) as healthy:
-            await healthy.claim("pace")
-            seen = set()
-            pace = f"{expiry} WHERE run_id = 'pace'"
-            await until(lambda: seen.update(sql(dsn, pace)) or len(seen) > 8)
-        assert sql(dsn, f"{expiry} WHERE run_id = 'r'") > before
+        age(500)
         await until(lambda: not store.is_lapsing(claim))
 
 
-async def test_an_owner_that_cannot_renew_knows_before_its_lease_ends(postgres, dsn, monkeypatch):
-    async with relayed(postgres, dsn) as (relay, via), PostgresCheckpointer(via, lease=3) as store:
+async def test_an_owner_that_cannot_renew_knows_before_its_lease_ends(postgres, dsn, age):
+    async with (
+        relayed(postgres, dsn) as (relay, via),
+        PostgresCheckpointer(via, lease=600) as store,
+    ):
         claim = await store.claim("r")
-        await until(lambda: not store.is_lapsing(claim))
         relay.stall = lambda request: True
-        await until(lambda: len(relay.stalled) > 1)
-        left = "SELECT extract(epoch FROM held_until - clock_timestamp()) FROM synaptum.runs"
-        lease_end = float(sql(dsn, left)[0][0]) + time.monotonic()
-        with monkeypatch.context() as patch:
-            patch.setattr("synaptum.stores.postgres.leases.monotonic", lambda: lease_end - 0.9)
-            assert store.is_lapsing(claim)
-        await until(lambda: store.is_lapsing(claim))
+        await until(lambda: relay.stalled)
+        assert not store.is_lapsing(claim)
+        age(401)
+        assert store.is_lapsing(claim)
         relay.flowing.set()
         await until(lambda: not store.is_lapsing(claim))
 
 
-async def test_an_owner_that_is_cut_off_stops_its_tool(postgres, dsn):
-    stopped = asyncio.Event()
+async def test_an_owner_that_cannot_renew_stops_before_a_second_worker_can_pay(
+    postgres, dsn, store, age
+):
+    events, bank_is_up = [], asyncio.Event()
+
+    @tool(risk=Risk.WRITE, reconcile=lambda ctx: NotHappened(), lands_within=0.01)
+    async def pay(euros: int, ctx: ToolContext) -> None:
+        events.append(f"{ctx.deps} began")
+        try:
+            await bank_is_up.wait()
+            events.append(f"{ctx.deps} paid")
+        except asyncio.CancelledError:
+            events.append(f"{ctx.deps} stopped")
+            raise
+
+    agent, model = Agent("a", tools=[pay]), FakeGateway(*PAYMENT)
+    async with relayed(postgres, dsn) as (relay, via), PostgresCheckpointer(via, lease=600) as cut:
+        first = asyncio.ensure_future(agent.run("Pay.", session=Session("r", model, cut, deps=1)))
+        await until(lambda: events)
+        async with Runner(store, agent, lambda id, _: Session(id, model, store, deps=2)) as second:
+            relay.stall = lambda request: True
+            await until(lambda: relay.stalled)
+            age(401)
+            await until(lambda: len(events) > 1)
+            assert (await store.read("r")).owned
+            await until(lambda: sql(dsn, END_LEASES) or len(events) > 2)
+            bank_is_up.set()
+            assert (await second.follow("r")).output == "done"
+        relay.flowing.set()
+        with pytest.raises(RunBusy):
+            await first
+    assert events == ["1 began", "1 stopped", "2 began", "2 paid"]
+
+
+@pytest.mark.parametrize("moment", [0, 1, 2, 3, 5, 8, "in the write"])
+async def test_cancelling_just_after_a_tool_returned_keeps_its_outcome(postgres, dsn, moment):
+    """A number says how many turns of the event loop come between the two."""
+    loop, ledger = asyncio.get_running_loop(), []
+
+    def cancel(turns):
+        loop.call_soon(*((cancel, turns - 1) if turns else (running.cancel,)))
 
     @tool(risk=Risk.WRITE)
-    async def pay(euros: int) -> None:
-        relay.stall = lambda request: True
-        try:
-            await asyncio.Event().wait()
-        finally:
-            stopped.set()
-            relay.flowing.set()
+    async def pay(euros: int) -> str:
+        ledger.append(euros)
+        if moment != "in the write":
+            cancel(moment)
+        return "receipt 88"
 
-    async with relayed(postgres, dsn) as (relay, via), PostgresCheckpointer(via, lease=3) as store:
-        session = Session("r", FakeGateway(*PAYMENT), store)
-        with pytest.raises(RunBusy):
-            await Agent("a", tools=[pay]).run("Pay.", session=session)
-        assert stopped.is_set() and (await store.load("r")).status is Status.UNCERTAIN
+    agent = Agent("a", tools=[pay])
+    async with (
+        relayed(postgres, dsn) as (relay, via),
+        PostgresCheckpointer(via, lease=600) as store,
+    ):
+        relay.stall, session = once(b"receipt 88"), Session("r", FakeGateway(*PAYMENT), store)
+        running = asyncio.ensure_future(agent.run("Pay.", session=session))
+        await until(lambda: relay.stalled or running.done())
+        if moment == "in the write":
+            running.cancel()
+            await asyncio.sleep(0)
+        relay.flowing.set()
+        with pytest.raises(asyncio.CancelledError):
+            await running
+        assert (await store.load("r")).steps[1].result.text == "receipt 88"
+        assert (await agent.run(session=session)).output == "done"
+    assert ledger == [5]
 
 
-async def test_an_owner_whose_run_was_taken_knows(dsn):
-    async with PostgresCheckpointer(dsn, lease=1) as owner:
-        claim = await owner.claim("r")
-        sql(dsn, "UPDATE synaptum.runs SET epoch = epoch + 1")
-        await until(lambda: owner.is_lapsing(claim))
+async def test_an_owner_whose_run_was_taken_knows(dsn, age):
+    async with PostgresCheckpointer(dsn, lease=600) as owner:
+        taken, kept = await owner.claim("taken"), await owner.claim("kept")
+        sql(dsn, "UPDATE synaptum.runs SET epoch = epoch + 1 WHERE run_id = 'taken'")
+        age(401)
+        await until(lambda: not owner.is_lapsing(kept))
+        assert owner.is_lapsing(taken)
 
 
 @pytest.mark.parametrize("statement", [b"synaptum.append(\n    $", b"AS run (run_id, epoch, owner"])
-async def test_a_write_that_stalls_is_sent_again_and_harmless_if_late(postgres, dsn, statement):
-    async with relayed(postgres, dsn) as (relay, via), PostgresCheckpointer(via, lease=1) as store:
+async def test_a_write_that_stalls_is_sent_again_and_harmless_if_late(
+    postgres, dsn, statement, impatient
+):
+    async with (
+        relayed(postgres, dsn) as (relay, via),
+        PostgresCheckpointer(via, lease=600) as store,
+    ):
         relay.stall = once(statement)
         claim = await store.claim("r")
         await store.append(claim, batch(0, 1))
@@ -372,8 +441,13 @@ async def test_a_write_that_stalls_is_sent_again_and_harmless_if_late(postgres, 
         assert (await store.read("r")).length == 2
 
 
-async def test_a_release_does_not_overtake_the_write_of_a_cancelled_caller(postgres, dsn, store):
-    async with relayed(postgres, dsn) as (relay, via), PostgresCheckpointer(via, lease=1) as owner:
+async def test_a_release_does_not_overtake_the_write_of_a_cancelled_caller(
+    postgres, dsn, store, impatient
+):
+    async with (
+        relayed(postgres, dsn) as (relay, via),
+        PostgresCheckpointer(via, lease=600) as owner,
+    ):
         claim = await owner.claim("r")
         relay.stall = once(b"synaptum.append(\n    $")
         writing = asyncio.ensure_future(owner.append(claim, batch(0, 1)))

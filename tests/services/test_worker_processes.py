@@ -3,7 +3,9 @@
 import asyncio
 import os
 import signal
+import time
 from contextlib import ExitStack, suppress
+from types import SimpleNamespace
 
 import pytest
 
@@ -16,10 +18,12 @@ from synaptum import (
     control,
 )
 from synaptum.integrations.temporal import Fleet
+from synaptum.stores.postgres import store as postgres_store
 from synaptum.stores.postgres.database import Database
 from tests.durability.scenario import PROCESSES
 from tests.services import payments
 from tests.services.chaos import Chaos, Plan
+from tests.services.servers import sql
 from tests.services.waiting import working
 from tests.support import until
 
@@ -32,22 +36,26 @@ def world(tmp_path, monkeypatch):
     return payments.World(tmp_path)
 
 
-async def approved(store, run_id):
+async def approved(store, world, run_id):
     """Leave a run just before its payment."""
     with suppress(Suspended):
-        await payments.agent.run("Pay.", session=payments.make_session(run_id, store))
+        await payments.agent.run(
+            "Pay.", session=Session(run_id, payments.Model(world), store, deps=world)
+        )
     await control.approve(store, run_id, PAYMENT, by="finance")
 
 
 async def test_every_payment_is_made_once_through_kills_and_a_crash(postgres, dsn, temporal, world):
-    chaos = Chaos(Plan(runs=24, inside=2, outside=1, crashes=1, lease=2), postgres, world)
+    chaos = Chaos(
+        Plan(runs=24, inside=2, outside=1, crashes=1, lease=60, hurry=True), postgres, world
+    )
     report = await chaos.run()
     assert report.kills >= 2 and len(report.takeovers) == 2
     assert report.settled["made"] >= 1 and report.settled["not made"] >= 1
 
 
 async def test_sigterm_finishes_the_step_in_flight_and_starts_no_other(dsn, store, temporal, world):
-    await approved(store, "drained")
+    await approved(store, world, "drained")
     hold, fleet = world.plant("hold", "drained", "paying"), Fleet(store)
     await fleet.submit("payer", run_id="drained")
     with ExitStack() as stack:
@@ -74,8 +82,12 @@ def work_until_frozen(dsn, folder):
             world.strike("frozen", "intent")
         return rows
 
-    Database.query = watched
-    store = PostgresCheckpointer(dsn, lease=1)
+    def monotonic():
+        """A freeze lasts a lease."""
+        return time.monotonic() + 600 * len(world.read("events", what="freeze"))
+
+    Database.query, postgres_store.time = watched, SimpleNamespace(monotonic=monotonic)
+    store = PostgresCheckpointer(dsn, lease=600)
     try:
         payments.agent.run_sync(session=Session("frozen", payments.Model(world), store, deps=world))
     except RunBusy:
@@ -89,12 +101,13 @@ async def test_a_thawed_worker_appends_and_starts_nothing(
     dsn, store, temporal, world, moment, ledger_lines
 ):
     """Frozen inside the tool, it may finish its effect, under the key that the repeat had."""
-    await approved(store, "frozen")
+    await approved(store, world, "frozen")
     world.plant("freeze", "frozen", moment)
     frozen = PROCESSES.Process(target=work_until_frozen, args=(dsn, world.folder))
     frozen.start()
     try:
         await until(lambda: world.read("events", what="freeze"))
+        sql(dsn, "UPDATE synaptum.runs SET held_until = now()")
         async with working(fleet := Fleet(store), payments.agent, payments.make_session):
             await fleet.follow(await fleet.submit("payer", run_id="frozen"))
         journal, before = await store.read("frozen"), len(world.read("events"))

@@ -1,4 +1,4 @@
-"""The commands for a fleet of workers. They need the `temporal` extra, and import it late."""
+"""The commands for workers. Temporal's extra is imported late, since they can do without it."""
 
 from __future__ import annotations
 
@@ -14,12 +14,16 @@ from typing import Annotated, Any
 
 import typer
 
-from synaptum import Agent
+from synaptum import Agent, Runner
 from synaptum.cli.errors import CommandError, suggestion
 from synaptum.cli.store import StoreOption, opened
 from synaptum.cli.terminal import Terminal, tell
 
 _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
+
+NoTemporalOption = Annotated[
+    bool, typer.Option("--no-temporal", help="Use the store alone as the queue, as a Runner does.")
+]
 
 
 def worker(
@@ -27,28 +31,44 @@ def worker(
         str, typer.Argument(metavar="MODULE:NAME", help="An agent, or a list of agents.")
     ],
     concurrency: Annotated[
-        int, typer.Option(metavar="N", min=1, help="How many runs of each agent at once.")
+        int,
+        typer.Option(
+            metavar="N", min=1, help="How many runs at once: with Temporal, of each agent."
+        ),
     ] = 100,
     setting: StoreOption = None,
+    lease: Annotated[
+        float | None,
+        typer.Option(
+            metavar="SECONDS", help="On PostgreSQL, how long its runs stay locked if it dies."
+        ),
+    ] = None,
+    no_temporal: NoTemporalOption = False,
 ) -> None:
     """Work on submitted runs, until stopped.
 
     If the module has make_session(run_id, store), it makes each run's Session.
     """
-    from synaptum.integrations.temporal import Fleet
-    from synaptum.integrations.temporal.serving import checked_agents
-
     # Imported outside the event loop, since a module may start one of its own.
     module, found = _find(target)
-    agents, make_session = checked_agents(found), getattr(module, "make_session", None)
+    make_session = getattr(module, "make_session", None)
 
     async def work() -> None:
-        async with opened(setting, create=True) as store:
-            working = asyncio.create_task(
-                Fleet(store).work(agents, make_session, concurrency=concurrency)
-            )
+        async with opened(setting, create=True, lease=lease) as store:
+            runner = Runner(store, found, make_session, concurrency=concurrency)
+            if not (agents := list(runner.agents.values())):
+                raise CommandError(f"{target} is empty. A worker needs an Agent or a list of them.")
+            if no_temporal:
+                working = asyncio.create_task(_until_cancelled(runner))
+            else:
+                from synaptum.integrations.temporal import Fleet
+
+                fleet = Fleet(store)
+                working = asyncio.create_task(
+                    fleet.work(agents, make_session, concurrency=concurrency)
+                )
             _drain_on_signal(working)
-            names = ", ".join(agent.name for agent in agents)
+            names = ", ".join(runner.agents)
             sessions = "make_session" if make_session else "the environment's model and no deps"
             tell(f"Starting a worker for {names} on {store.location}, with {sessions}.")
             with suppress(asyncio.CancelledError):
@@ -72,20 +92,28 @@ async def submit(
         str | None, typer.Option(metavar="ID", help="Makes a follow-up safe to repeat.")
     ] = None,
     setting: StoreOption = None,
+    no_temporal: NoTemporalOption = False,
 ) -> None:
     """Queue a task for a worker, and print the run's id."""
-    from synaptum.integrations.temporal import Fleet
-
     if run_id is None and (task is None or follow_up):
         raise CommandError("Give a TASK to start a run, or --id to say which run to go on with.")
     async with opened(setting, create=task is not None) as store:
-        fleet = Fleet(store)
-        submitted = await fleet.submit(
+        fleet = None
+        if not no_temporal:
+            from synaptum.integrations.temporal import Fleet
+
+            fleet = Fleet(store)
+        submitted = await (fleet or Runner(store)).submit(
             agent, task, run_id=run_id, follow_up=follow_up, message_id=message_id
         )
         Terminal().line(submitted)
-        if not await fleet._has_workers(agent):
+        if fleet and not await fleet.has_workers(agent):
             tell(f"Warning: No worker has an agent named {agent!r} yet. The run waits for one.")
+
+
+async def _until_cancelled(runner: Runner) -> None:
+    async with runner:
+        await asyncio.Event().wait()
 
 
 def _find(target: str) -> tuple[ModuleType, Any]:

@@ -35,10 +35,14 @@ RunArgument = Annotated[str, typer.Argument(metavar="RUN", help="The run's id.")
 
 @asynccontextmanager
 async def opened(
-    setting: str | None, run_id: str | None = None, *, create: bool = False
+    setting: str | None,
+    run_id: str | None = None,
+    *,
+    create: bool = False,
+    lease: float | None = None,
 ) -> AsyncIterator[Checkpointer]:
     """The store. If the block does not find `run_id` in it, the error suggests ids that exist."""
-    async with _open(setting) as store:
+    async with _open(setting) if lease is None else _leased(setting, lease) as store:
         if isinstance(store, SqliteCheckpointer) and not create:
             _require_file(Path(store.location))
         if isinstance(store, PostgresCheckpointer) and not create and not await store.exists():
@@ -80,6 +84,14 @@ def _open(setting: str | None) -> Checkpointer:
         return open_store(name)
     except (ValueError, RuntimeError):  # From pathlib. Its message may repeat the setting.
         raise CommandError(f"That cannot be a store. Check --store or {_VARIABLE}.") from None
+
+
+def _leased(setting: str | None, lease: float) -> Checkpointer:
+    if not isinstance(_open(setting), PostgresCheckpointer):
+        raise CommandError(
+            "--lease is for PostgreSQL. In SQLite, a dead worker's runs are free at once."
+        )
+    return PostgresCheckpointer(_unquoted(setting), lease=lease)
 
 
 def _unquoted(setting: str | None) -> str:

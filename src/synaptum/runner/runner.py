@@ -215,13 +215,17 @@ class Runner:
         """
         return agent in self.agents
 
-    async def dispatch(self, run_id: str, agent: str, *, after_crash: bool = False) -> None:
+    async def dispatch(
+        self, run_id: str, agent: str, *, after_crash: bool = False, finding: str | None = None
+    ) -> None:
         """Queue a run that can go on, so that `advance` is called for it.
 
         Args:
-            run_id: The run.
+            run_id: A root run.
             agent: The name of its agent.
-            after_crash: Whether the process that had it died.
+            after_crash: Whether its last owner died.
+            finding: For a run that was found in the store, and not submitted here: a text that is
+                the same in every runner that finds it so, by which a shared queue can drop repeats.
         """
         if self._looking is not None and agent in self.agents:
             self._ready[run_id] = after_crash or self._ready.get(run_id, False)
@@ -356,7 +360,8 @@ class Runner:
             agent = await self._agent_of(root, head)
             if agent is not None and self.takes(root, agent):
                 after_crash = head.run_id == root and head.status is Status.RUNNING
-                await self.dispatch(root, agent, after_crash=after_crash)
+                finding = f"{head.run_id} {head.updated_at} {head.unread}"
+                await self.dispatch(root, agent, after_crash=after_crash, finding=finding)
             self._handled[head.run_id] = version
 
     async def _agent_of(self, root: str, head: Head) -> str | None:

@@ -1,6 +1,6 @@
 """Runs on a fleet of workers, supervised by Temporal. It needs the `temporal` extra."""
 
-from synaptum.values.extras import missing_extra
+from synaptum.extending import missing_extra
 
 try:
     from synaptum.integrations.temporal.fleet import Fleet

@@ -1,117 +1,120 @@
-"""What users hold: a store, and the Temporal namespace that supervises its runs."""
+"""The `Fleet`: a `Runner` whose queue is Temporal's."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from datetime import timedelta
-from functools import partial
-from typing import Any
+import asyncio
+import inspect
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from contextvars import ContextVar
+from typing import Any, Self
 
-from temporalio.api.taskqueue.v1 import TaskQueue
-from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest, DescribeTaskQueueRequest
-from temporalio.client import Client, WorkflowExecutionStatus
-from temporalio.service import RPCError, RPCStatusCode
+from temporalio.client import Client
 
-from synaptum import Agent, ConfigurationError, MemoryCheckpointer, Run, Session
-from synaptum.agent import output_of
-from synaptum.inputs import TaskInput, request_for
-from synaptum.integrations.temporal import connection, following, serving
-from synaptum.integrations.temporal.activity import MakeSession, Rounds
-from synaptum.integrations.temporal.workflow import (
-    WAKE,
-    Assignment,
-    Supervise,
-    task_queue,
-    workflow_id,
+from synaptum import (
+    Agent,
+    ConfigurationError,
+    MemoryCheckpointer,
+    Message,
+    Runner,
+    Session,
 )
-from synaptum.runner import submit
-from synaptum.session import checked_run_id
+from synaptum.extending import require
+from synaptum.integrations.temporal.queue import Queue
+from synaptum.integrations.temporal.worker import Workers
 from synaptum.stores import Checkpointer
-from synaptum.stores.postgres.store import LEASE
-from synaptum.values.limits import require, require_number
-from synaptum.values.steps import AnyStep
+
+MakeSession = Callable[[str, Checkpointer], Session | Awaitable[Session]]
+
+_LONGEST_SILENCE = 10.0
+"""A run that Temporal hands to a worker just as it dies is lost for this long, or for a lease."""
+
+_session: ContextVar[Session] = ContextVar("session")
 
 
-class Fleet:
-    """The workers that share a store: submit runs to them, follow the runs, or be one of them.
+class Fleet(Runner):
+    """A `Runner` for many machines. Inside `async with`, this process is one of the workers.
 
-    The store keeps the runs. Temporal queues them, notices dead workers and keeps timers.
+    The store keeps the runs. Temporal queues them, and hands each to a worker that has its agent.
 
     Args:
         store: One that every worker can open. Give each store a Temporal namespace of its own.
-        client: A Temporal client. By default, the one that `TEMPORAL_ADDRESS`,
-            `TEMPORAL_NAMESPACE` and Temporal's other variables describe.
+        agents: As for a `Runner`. With none, it only submits and follows.
+        make_session: As for a `Runner`.
+        concurrency: As for a `Runner`.
+        client: A Temporal client, which may also be given in place of `agents`. By default, the
+            one that `TEMPORAL_ADDRESS`, `TEMPORAL_NAMESPACE` and Temporal's other variables
+            describe.
     """
 
-    def __init__(self, store: Checkpointer, client: Client | None = None) -> None:
-        require("store", store, Checkpointer, "a store, such as open_store(url)")
+    def __init__(
+        self,
+        store: Checkpointer,
+        agents: Agent[Any] | Iterable[Agent[Any]] | Client | None = (),
+        make_session: MakeSession | None = None,
+        *,
+        concurrency: int = 100,
+        client: Client | None = None,
+    ) -> None:
+        if agents is None or isinstance(agents, Client):
+            agents, client = (), agents or client
         require("client", client, Client | None, "a temporalio Client")
+        super().__init__(store, agents, make_session, concurrency=concurrency)
         if isinstance(store, MemoryCheckpointer):
             raise ConfigurationError(
                 "Workers cannot share a store in memory. Use PostgresCheckpointer or, on one "
                 "machine, SqliteCheckpointer."
             )
-        self._store, self._client = store, client
-        self._lease: float = getattr(store, "lease", LEASE)
-        self._is_checked = False
+        lease = getattr(store, "lease", _LONGEST_SILENCE)
+        self._queue = Queue(client, min(lease, _LONGEST_SILENCE))
+        self._workers: Workers | None = None
+
+    async def __aenter__(self) -> Self:
+        await super().__aenter__()
+        try:
+            client = await self._queue.connected()
+            if self.agents:
+                self._workers = self._start_workers(client)
+        except BaseException:
+            await super().__aexit__()
+            raise
+        return self
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        workers, self._workers = self._workers, None
+        if workers is not None:
+            workers.stop()
+        try:
+            await super().__aexit__(*exc_info)
+        finally:
+            if workers is not None:
+                await workers.stopped()
 
     async def submit(
         self,
         agent: Agent[Any] | str,
-        task: TaskInput = None,
+        task: Any = None,
         *,
         run_id: str | None = None,
         follow_up: bool = False,
         message_id: str | None = None,
+        history: Iterable[Message] = (),
+        tags: Mapping[str, str] | None = None,
     ) -> str:
-        """Record a task, queue it for a worker, and return the run's id.
+        """As `Runner.submit`. It stores nothing until it has reached Temporal once."""
+        await self._queue.connected()
+        return await super().submit(
+            agent,
+            task,
+            run_id=run_id,
+            follow_up=follow_up,
+            message_id=message_id,
+            history=history,
+            tags=tags,
+        )
 
-        Submitting the same `run_id` again starts nothing twice, and resumes a run that failed.
-        So if this call fails or its process dies, repeat it.
-
-        Args:
-            agent: The agent, or just its name. It is the worker's agent of that name that runs.
-            task: As for `Agent.run`. Leave it out to resume a run that is in the store.
-            run_id: Random by default.
-            follow_up: Make the task the next message of the run's conversation.
-            message_id: Names this message, so that submitting it again adds nothing.
-        """
-        name = agent.name if isinstance(agent, Agent) else agent
-        if not (isinstance(name, str) and name.strip() and name.isprintable()):
-            raise ConfigurationError(f"agent is {agent!r}. Give an Agent, or an agent's name.")
-        order = request_for(Session(run_id).run_id, task, follow_up, message_id, (), {})
-        client = await self._connected()
-        if await submit.record(self._store, name, order, keep=False):
-            with connection.explained(client, f"Run {order.run_id!r} is stored: submit it again."):
-                await client.start_workflow(
-                    Supervise.run,
-                    Assignment(order.run_id, self._lease),
-                    id=workflow_id(order.run_id),
-                    task_queue=task_queue(name),
-                    task_timeout=timedelta(seconds=self._lease),
-                    # If the workflow is running, even about to end, it takes another look instead.
-                    start_signal=WAKE,
-                )
-        return order.run_id
-
-    def follow(
-        self, run_id: str, *, message_id: str | None = None, output: Any = None
-    ) -> Run[Any, AnyStep]:
-        """Watch a run from any process: iterate the result for its steps, or await it for the last.
-
-        It waits through approvals, crashes and outages. Leaving the loop does not stop the run.
-
-        Args:
-            run_id: What `submit` returned.
-            message_id: The message to follow. By default, the latest.
-            output: The type to read the answer as. By default, text.
-
-        Raises:
-            RunCancelled: The task was cancelled.
-            SynaptumError: The run failed on its worker. The message says why.
-        """
-        supervised = partial(self._is_supervised, checked_run_id(run_id))
-        return Run(following.follow(self._store, run_id, message_id, output_of(output), supervised))
+    async def has_workers(self, agent: str) -> bool:
+        """Whether a worker has lately asked Temporal for the runs of the agent with this name."""
+        return await self._queue.has_workers(agent)
 
     async def work(
         self,
@@ -122,42 +125,80 @@ class Fleet:
     ) -> None:
         """Be a worker until cancelled. Then finish the steps in flight, and hand the runs back.
 
+        Unlike `async with`, it takes only the runs that were submitted to a fleet, and does not
+        stream replies from the model.
+
         Args:
             agents: Those whose runs to take. Their sub-agents need no listing.
-            make_session: A function, plain or async, from a run's id and the store to its
-                `Session`, called whenever the run is taken up. By default, the model is the one
-                that the environment names, and there are no `deps`.
-            concurrency: How many runs of each agent to work on at once. One that waits for a
-                person does not count.
+            make_session: As for a `Runner`, except that if it raises, the run is tried again.
+            concurrency: How many runs of each agent to work on at once.
         """
-        listed = serving.checked_agents(agents)
-        serving.check_sessions(make_session)
-        require_number("concurrency", concurrency, least=1)
-        await self._store.heads(())  # A wrong password should stop the worker now.
-        client, workers = await self._connected(), []
-        for agent in listed:
-            rounds = Rounds(agent, self._store, make_session)
-            workers.append(serving.worker_for(client, agent.name, rounds, concurrency, self._lease))
-        await serving.serve(client, self._store, workers)
+        worker = _PlainWorker(self.store, agents, make_session, concurrency, self._queue.client)
+        if not worker.agents:
+            raise ConfigurationError(f"A worker needs an Agent or a list of them, not {agents!r}.")
+        async with worker:
+            assert worker._workers is not None
+            await asyncio.wait(worker._workers.running, return_when=asyncio.FIRST_COMPLETED)
 
-    async def _connected(self) -> Client:
-        client = self._client = self._client or await connection.connect()
-        if not self._is_checked:
-            with connection.explained(client, "Nothing was done."):
-                request = DescribeNamespaceRequest(namespace=client.namespace)
-                await client.workflow_service.describe_namespace(request, retry=True)
-            self._is_checked = True
-        return client
+    async def dispatch(
+        self, run_id: str, agent: str, *, after_crash: bool = False, finding: str | None = None
+    ) -> None:
+        """Queue a run in Temporal, so that one of the workers advances it."""
+        if not (finding and await self._queue.wake(run_id, finding, after_crash=after_crash)):
+            await self._queue.put(run_id, agent, after_crash=after_crash)
 
-    async def _has_workers(self, agent: str) -> bool:
-        client, queue = await self._connected(), TaskQueue(name=task_queue(agent))
-        request = DescribeTaskQueueRequest(namespace=client.namespace, task_queue=queue)
-        with connection.explained(client, "The run is queued."):
-            return bool((await client.workflow_service.describe_task_queue(request)).pollers)
+    def _start_workers(self, client: Client) -> Workers:
+        return Workers(self, self._queue, client, self.concurrency)
 
-    async def _is_supervised(self, run_id: str) -> bool:
-        try:
-            workflow = (await self._connected()).get_workflow_handle(workflow_id(run_id))
-            return (await workflow.describe()).status is WorkflowExecutionStatus.RUNNING
-        except RPCError as error:
-            return error.status is not RPCStatusCode.NOT_FOUND
+
+class _PlainWorker(Fleet):
+    """What `Fleet.work` runs. Nobody follows through it, so it has no use for deltas."""
+
+    streams = False
+
+    def __init__(
+        self,
+        store: Checkpointer,
+        agents: Agent[Any] | Iterable[Agent[Any]],
+        make: MakeSession | None,
+        concurrency: int,
+        client: Client | None,
+    ) -> None:
+        Runner(store, agents=(), make_session=make)  # Refuses a function of the wrong shape.
+        prepared = make and _prepared_session
+        super().__init__(store, agents, prepared, concurrency=concurrency, client=client)
+        self._make = make
+
+    async def dispatch(
+        self, run_id: str, agent: str, *, after_crash: bool = False, finding: str | None = None
+    ) -> None:
+        """A run that was never queued may belong to a program that resumes it by itself."""
+        assert finding is not None
+        is_woken = await self._queue.wake(run_id, finding, after_crash=after_crash)
+        if not is_woken and await self._queue.has_failed(run_id):
+            await self._queue.put(run_id, agent, after_crash=after_crash)
+
+    def pause(self, run_id: str, *, at_once: bool = False) -> None:
+        super().pause(run_id, at_once=False)
+
+    def _start_workers(self, client: Client) -> Workers:
+        slots = self.concurrency * len(self.agents)
+        return Workers(self, self._queue, client, slots, self._prepare_session)
+
+    async def _prepare_session(self, run_id: str) -> None:
+        """Before the run is claimed, so that an error leaves no mark on it."""
+        if self._make is None:
+            return
+        made = self._make(run_id, self.store)
+        session = await made if inspect.isawaitable(made) else made
+        is_right = isinstance(session, Session) and session.run_id == run_id
+        if not (is_right and session.checkpointer.location == self.store.location):
+            raise ConfigurationError(
+                f"make_session gave {session!r}, and not a Session with the run id and the store "
+                "that it is given."
+            )
+        _session.set(session)
+
+
+async def _prepared_session(run_id: str, store: Checkpointer) -> Session:
+    return _session.get()

@@ -2,10 +2,13 @@
 
 Every round starts from the journal and does no harm if there is nothing to do. So a signal needs
 no content, and one too many costs only a look.
+
+Workflows outlive a deploy, so a change here must issue the same commands for the same history.
 """
 
 from __future__ import annotations
 
+import asyncio
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
@@ -13,9 +16,9 @@ from typing import Literal
 
 from temporalio import workflow
 from temporalio.common import RetryPolicy
-from temporalio.exceptions import ApplicationError
+from temporalio.exceptions import ActivityError, ApplicationError
 
-ADVANCE, WAKE = "synaptum.advance", "wake"
+ADVANCE, WAKE, TAKE_OVER = "synaptum.advance", "wake", "take_over"
 # Dead workers and store outages are waited out for ever. The engine retries providers.
 _RETRIES = RetryPolicy(maximum_interval=timedelta(seconds=10))
 # A step may take any time: it is the heartbeat that shows a worker to be dead.
@@ -56,24 +59,26 @@ def task_queue(agent: str) -> str:
 @workflow.defn(name="synaptum.run", sandboxed=False)
 class Supervise:
     def __init__(self) -> None:
-        self._woken = False
+        self._woken = self._has_lost_owner = False
+        self._round: workflow.ActivityHandle[Outcome] | None = None
 
     @workflow.signal(name=WAKE)
     def wake(self) -> None:
         self._woken = True
 
+    @workflow.signal(name=TAKE_OVER)
+    def take_over(self) -> None:
+        """The store knows that an owner is dead sooner than a missed heartbeat shows it."""
+        # A worker of the first release ignores this signal, and so must a replay of its history.
+        if workflow.patched("take-over"):
+            self._woken = self._has_lost_owner = True
+            if self._round is not None:
+                self._round.cancel()
+
     @workflow.run
     async def run(self, assignment: Assignment) -> None:
         while workflow.info().get_current_history_length() < _MOST_EVENTS:
-            self._woken = False
-            outcome: Outcome = await workflow.execute_activity(
-                ADVANCE,
-                assignment.run_id,
-                result_type=Outcome,
-                start_to_close_timeout=_LONGEST_ROUND,
-                heartbeat_timeout=timedelta(seconds=assignment.lease),
-                retry_policy=_RETRIES,
-            )
+            outcome = await self._next_round(assignment)
             if self._woken or outcome.state == "unfinished":
                 continue
             if outcome.state == "ended":
@@ -84,3 +89,21 @@ class Supervise:
                 timeout = min(outcome.seconds or _LONGEST_WAIT, _LONGEST_WAIT)
                 await workflow.wait_condition(lambda: self._woken, timeout=timeout)
         workflow.continue_as_new(assignment)
+
+    async def _next_round(self, assignment: Assignment) -> Outcome:
+        arguments = [assignment.run_id, True] if self._has_lost_owner else [assignment.run_id]
+        self._woken = self._has_lost_owner = False
+        self._round = workflow.start_activity(
+            ADVANCE,
+            args=arguments,
+            result_type=Outcome,
+            start_to_close_timeout=_LONGEST_ROUND,
+            heartbeat_timeout=timedelta(seconds=assignment.lease),
+            retry_policy=_RETRIES,
+        )
+        try:
+            return await self._round
+        except (ActivityError, asyncio.CancelledError):
+            if not self._has_lost_owner:
+                raise
+            return Outcome("unfinished")
