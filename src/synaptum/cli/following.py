@@ -5,12 +5,16 @@ from __future__ import annotations
 import asyncio
 import time
 from collections.abc import AsyncIterator
+from contextlib import suppress
 
-from synaptum import RunState, Status
+from synaptum import Runner, RunState, Status, SynaptumError
+from synaptum.extending import root_id
 from synaptum.reports.timeline import Entry, Wording, timeline
 from synaptum.stores import Checkpointer
 
 _ENDED = (Status.FINISHED, Status.CANCELLED, Status.FAILED)
+# Some changes are no step: the owner dies, or someone decides while no process has the run.
+_LONGEST_SILENCE = 1.0
 _PAUSE = 0.25
 
 
@@ -20,30 +24,33 @@ async def news(store: Checkpointer, run: RunState, say: Wording) -> AsyncIterato
     A run that waits for a person, or whose process died, has not ended.
     """
     told: dict[str, tuple[str, str]] = {}
-    while True:
-        for entry in timeline(run, say):
-            if told.get(entry.key) != (entry.summary, entry.note):
-                told[entry.key] = (entry.summary, entry.note)
-                yield entry
-        if run.status is not Status.RUNNING:
-            yield run
-        if run.status in _ENDED:
-            return
-        run = await _changed(store, run)
+    stepped, rested, pause = asyncio.Event(), None, _PAUSE
+    following = asyncio.create_task(_follow(store, run.run_id, stepped))
+    try:
+        while True:
+            for entry in timeline(run, say):
+                if told.get(entry.key) != (entry.summary, entry.note):
+                    told[entry.key] = (entry.summary, entry.note)
+                    yield entry
+            before, rested = rested, (run.status, run.updated_at, run.pending)
+            if run.status is not Status.RUNNING and rested != before:
+                yield run
+            if run.status in _ENDED:
+                return
+            await asyncio.sleep(pause)
+            with suppress(TimeoutError):
+                await asyncio.wait_for(stepped.wait(), _LONGEST_SILENCE)
+            stepped.clear()
+            started = time.monotonic()
+            run = await store.load(run.run_id)
+            # Each look reads the whole journal, so a long run is looked at less often.
+            pause = max(_PAUSE, 5 * (time.monotonic() - started))
+    finally:
+        following.cancel()
 
 
-async def _changed(store: Checkpointer, run: RunState) -> RunState:
-    pause = _PAUSE
-    while True:
-        await asyncio.sleep(pause)
-        started = time.monotonic()
-        now = await store.load(run.run_id)
-        if _progress(now) != _progress(run):
-            return now
-        # Each look reads the whole journal, so a long run is looked at less often.
-        pause = max(_PAUSE, 5 * (time.monotonic() - started))
-
-
-def _progress(run: RunState) -> object:
-    """A parent writes nothing while its children work."""
-    return run.updated_at, run.status, run.pending, [*map(_progress, run.children.values())]
+async def _follow(store: Checkpointer, run_id: str, stepped: asyncio.Event) -> None:
+    with suppress(SynaptumError):  # The timeline shows how it ended.
+        async for _ in Runner(store).follow(root_id(run_id)):
+            stepped.set()
+    stepped.set()
