@@ -16,6 +16,7 @@ from opentelemetry.trace import SpanKind
 from synaptum import (
     Agent,
     ConfigurationError,
+    Happened,
     Image,
     JournalError,
     MemoryCheckpointer,
@@ -27,14 +28,15 @@ from synaptum import (
     Text,
     ToolContext,
     ToolError,
+    Wait,
     control,
     tool,
 )
-from synaptum.integrations.a2a import A2AAgent, serve, workers
+from synaptum.integrations.a2a import A2AAgent, runner, serve
 from synaptum.policies import require_approval
 from synaptum.testing import FakeGateway, calls, says
 from tests.integrations.servers import port_of
-from tests.support import HANG, Bank, Spy, until
+from tests.support import HANG, Bank, Died, Spy, until
 
 CARD = "/.well-known/agent-card.json"
 
@@ -68,8 +70,11 @@ async def calling(url, streaming=False):
 
 
 @asynccontextmanager
-async def served(agent, gateway, store=None, streaming=False):
-    async with serve(agent, gateway=gateway, store=store) as url, calling(url, streaming) as caller:
+async def served(agent, gateway, store=None, streaming=False, **options):
+    async with (
+        serve(agent, gateway=gateway, store=store, **options) as url,
+        calling(url, streaming) as caller,
+    ):
         yield caller
 
 
@@ -157,8 +162,7 @@ async def test_a_subscriber_gets_the_answer_and_then_the_end():
     assert ended.status_update.status.state == State.TASK_STATE_COMPLETED
 
 
-async def test_only_the_operator_can_approve(store, monkeypatch):
-    monkeypatch.setattr(workers, "SWEEP_EVERY", 0.01)
+async def test_only_the_operator_can_approve(store):
     bank = Bank()
     agent = Agent("a", tools=[bank.pay], policy=require_approval(Risk.DESTRUCTIVE))
     async with served(agent, Spy(calls("pay", euros=5), "paid"), store) as caller:
@@ -173,6 +177,66 @@ async def test_only_the_operator_can_approve(store, monkeypatch):
         await control.approve(store, asked.run_id, asked.step_id, by="operator")
         await until(lambda: has_finished(store))  # With no request to prompt it.
         assert (answer(await caller.get(task)), bank.ledger) == ("paid", [5])
+
+
+ASK = tool(lambda: Wait("Which colour?"), name="ask")
+COUNT = tool(lambda: Wait("How many?", answer=int), name="count")
+
+
+def results(request):
+    return " ".join(each.text for message in request.messages for each in message.results)
+
+
+async def test_a_wait_is_the_operators_unless_it_is_named_as_the_peers(store):
+    agent, gateway = Agent("a", tools=[ASK, COUNT]), Spy(calls("ask"), results)
+    async with served(agent, gateway, store, peer_answers=["count"]) as caller:
+        task = await caller.send()
+        assert task.status.state == State.TASK_STATE_AUTH_REQUIRED and "colour" not in str(task)
+        with pytest.raises(errors.UnsupportedOperationError, match="no question for you"):
+            await caller.send("red", id="m2", task_id=task.id)
+        (asked,) = await control.pending(store)
+        await control.answer(store, asked.run_id, asked.step_id, "blue", by="operator")
+        assert answer(await caller.send()) == "blue"
+
+
+async def test_a_peer_answers_each_question_once_and_in_its_type(store):
+    clerk = Agent("clerk", description="Asks.", tools=[ASK])
+    agent = Agent("a", tools=[COUNT], delegates=[clerk])
+    script = (calls("clerk", brief="Ask."), calls("count"), results)
+    gateway = Spy(*script, delegates={"clerk": [calls("ask"), results]})
+    async with served(agent, gateway, store, peer_answers=["ask", "count"]) as caller:
+        task = await caller.send()
+        assert task.status.state == State.TASK_STATE_INPUT_REQUIRED
+        assert [part.text for part in task.status.message.parts] == ["Which colour?"]
+        for _ in range(2):
+            task = await caller.send("7", id="m2", task_id=task.id)
+            said = [part.text for part in task.status.message.parts]
+            assert said == ["How many?", '{"type":"integer"}']
+        for wrong in ("many", "1.5", "[" * 100_000):
+            with pytest.raises(errors.InvalidParamsError, match="does not fit"):
+                await caller.send(wrong, id="m3", task_id=task.id)
+        with pytest.raises(errors.ContentTypeNotSupportedError):
+            await caller.send("3", id="m3", task_id=task.id, parts=[{"raw": b"3"}])
+        three = {"id": "m3", "task_id": task.id, "parts": [{"data": {"number_value": 3}}]}
+        assert [answer(await caller.send("", **three)) for _ in range(2)] == ["7 3"] * 2
+
+
+async def test_a_question_ends_a_stream():
+    agent, gateway = Agent("a", tools=[ASK]), Spy(calls("ask"), results)
+    async with served(agent, gateway, streaming=True, peer_answers=["ask"]) as caller:
+        events = [event async for event in caller.client.send_message(message())]
+    last = events[-1].status_update if len(events) > 1 else events[0].task
+    assert last.status.state == State.TASK_STATE_INPUT_REQUIRED
+
+
+async def test_a_new_server_reconciles_an_effect_that_a_dead_one_left_unknown(store):
+    bank = Bank(("after", Died()), reconcile=lambda ctx: Happened("paid"))
+    agent, gateway = Agent("a", tools=[bank.pay]), Spy(calls("pay", euros=5), "done")
+    with pytest.raises(Died):
+        await agent.run("go", session=Session("a2a:a:c", gateway, store), message_id="m1")
+    async with served(agent, gateway, store) as caller:
+        await until(lambda: has_finished(store))
+        assert (answer(await caller.send(context_id="c")), bank.ledger) == ("done", [5])
 
 
 async def test_a_cancelled_task_starts_nothing_more_and_its_context_goes_on(store):
@@ -228,21 +292,26 @@ async def test_bad_requests_are_refused_and_other_runs_are_out_of_reach():
 
 
 async def test_stopping_lets_a_tool_finish_and_the_next_server_goes_on(store, caplog, monkeypatch):
-    gate, stop = Gate(), workers.Workers.stop
+    gate, pause = Gate(), runner.ServedRunner.pause
 
-    async def stop_then_release(self):
-        asyncio.get_running_loop().call_soon(gate.release.set)
-        await stop(self)
+    def pause_then_release(self, run_id, **options):
+        pause(self, run_id, **options)
+        gate.release.set()
 
-    monkeypatch.setattr(workers.Workers, "stop", stop_then_release)
-    monkeypatch.setattr(workers, "GRACE", HANG)
+    async def is_held_up(caller, task):
+        return (await caller.get(task)).status.state == State.TASK_STATE_AUTH_REQUIRED
+
+    monkeypatch.setattr(runner.ServedRunner, "pause", pause_then_release)
+    monkeypatch.setattr(runner, "GRACE", HANG)
     agent, gateway = Agent("a", tools=[gate.hold]), Spy(calls("hold"), "done")
     async with served(agent, gateway, store) as caller:
         task = await caller.send(wait=False)
         await gate.entered.wait()
     async with served(Agent("a"), gateway, store) as caller:
         for _ in range(3):
-            assert (await caller.get(task)).status.state == State.TASK_STATE_WORKING
+            await until(lambda: is_held_up(caller, task))
+        with pytest.raises(errors.UnsupportedOperationError, match="not over"):
+            await caller.send("next", id="m2", context_id=task.context_id)
     assert caplog.text.count("accept_changes") == 1
     async with served(agent, gateway, store) as caller:
         assert answer(await caller.send()) == "done"
@@ -337,6 +406,7 @@ async def test_bad_settings_say_what_is_wrong():
             ({"port": port_of(url)}, "Cannot listen"),
             ({"port": 70000}, "up to 65535"),
             ({"host": "0.0.0.0", "token": "t"}, "where peers reach it"),
+            ({"peer_answers": "ask"}, "a list of tools' names"),
             ({"token": " "}, "token is empty"),
         ]:
             with pytest.raises(ConfigurationError, match=problem):

@@ -6,8 +6,8 @@ import ipaddress
 from collections.abc import Mapping
 from urllib.parse import urlsplit
 
-from synaptum.providers.settings import check_key, parse_url, tidy
-from synaptum.values.errors import ConfigurationError
+from synaptum import ConfigurationError
+from synaptum.extending import check_key, parse_url, tidy
 
 
 def checked_url(url: object, setting: str) -> str:

@@ -17,6 +17,12 @@ def trace_headers() -> dict[str, str]:
     return headers
 
 
+def trace_of(headers: Mapping[str, str]) -> dict[str, str]:
+    """The headers that `continue_trace` needs. The others may hold credentials."""
+    names = ("traceparent", "tracestate") if enabled else ()
+    return {name: headers[name] for name in names if name in headers}
+
+
 def continue_trace(headers: Mapping[str, str]) -> None:
     """For the rest of the calling task, whose context ends with it."""
     if enabled:

@@ -1,6 +1,6 @@
 """Agents in other processes, over A2A: delegate to one, or serve one. It needs the `a2a` extra."""
 
-from synaptum.values.extras import missing_extra
+from synaptum.extending import missing_extra
 
 try:
     from synaptum.integrations.a2a.delegate import A2AAgent

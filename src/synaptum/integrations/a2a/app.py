@@ -14,17 +14,17 @@ from starlette.datastructures import Headers
 from starlette.responses import PlainTextResponse, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from synaptum.agent import Agent
+from synaptum import Agent
 from synaptum.integrations._addresses import is_loopback
 from synaptum.integrations.a2a.handler import Handler
-from synaptum.integrations.a2a.workers import Workers
+from synaptum.integrations.a2a.tasks import has_typed_answer
 
 _LARGEST_REQUEST = 16 * 2**20
 
 
-def application(workers: Workers, url: str, token: str | None) -> ASGIApp:
-    card = _card(workers.agent, url, token is not None)
-    routes = [*create_agent_card_routes(card), *create_jsonrpc_routes(Handler(workers), "/")]
+def application(agent: Agent[Any], handler: Handler, url: str, token: str | None) -> ASGIApp:
+    card = _card(agent, url, token is not None)
+    routes = [*create_agent_card_routes(card), *create_jsonrpc_routes(handler, "/")]
     inner = Starlette(routes=routes, max_body_size=_LARGEST_REQUEST)
     is_local = is_loopback(urlsplit(url).hostname)
 
@@ -64,7 +64,7 @@ def _card(agent: Agent[Any], url: str, has_token: bool) -> types.AgentCard:
         version="1",
         capabilities=types.AgentCapabilities(streaming=True),
         default_input_modes=["text/plain", "application/json"],
-        default_output_modes=["application/json" if agent._output else "text/plain"],
+        default_output_modes=["application/json" if has_typed_answer(agent) else "text/plain"],
     )
     card.skills.add(id=agent.name, name=agent.name, description=about, tags=[agent.name])
     card.supported_interfaces.add(

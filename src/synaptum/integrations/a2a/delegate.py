@@ -13,17 +13,19 @@ from a2a.client import A2ACardResolver, A2AClientError, Client, ClientConfig, Cl
 from a2a.types import TaskState
 from a2a.utils import errors
 
+from synaptum import (
+    ConfigurationError,
+    Happened,
+    Risk,
+    Text,
+    ToolContext,
+    ToolError,
+    UncertainEffect,
+)
+from synaptum.extending import Content, RemoteAgent, describe_error, require, require_number
 from synaptum.integrations._addresses import checked_headers, checked_url, may_use_proxy, origin
 from synaptum.integrations._tracing import trace_headers
-from synaptum.integrations.a2a.parts import content_of
-from synaptum.tools.context import ToolContext
-from synaptum.tools.delegates import RemoteAgent
-from synaptum.values.errors import ConfigurationError, ToolError, UncertainEffect
-from synaptum.values.limits import require, require_number
-from synaptum.values.messages import Content, Text, text_of
-from synaptum.values.pending import Happened
-from synaptum.values.text import describe_error
-from synaptum.values.verdicts import Risk
+from synaptum.integrations.a2a.parts import content_of, text_of
 
 PATIENCE = 30.0
 """For how many seconds a server may be away, as in a restart, before the wait for it fails."""
@@ -116,7 +118,7 @@ class A2AAgent(RemoteAgent):
         if task.status.state == TaskState.TASK_STATE_INPUT_REQUIRED:
             with suppress(errors.A2AError):  # Nobody will ever answer it.
                 await self.cancel(task_id)
-        said = text_of(tuple(content_of(task.status.message.parts)))
+        said = text_of(task.status.message.parts)
         raise ToolError(f"{self.name} {_BAD_ENDS[task.status.state]}. {said}".rstrip())
 
     async def cancel(self, task_id: str) -> None:

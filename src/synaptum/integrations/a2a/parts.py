@@ -7,12 +7,16 @@ from collections.abc import Iterable
 from a2a.types import Part
 from google.protobuf.json_format import MessageToDict
 
-from synaptum.tools.results import to_text
-from synaptum.values.messages import Content, Document, Image, Text
+from synaptum import Document, Image, Text
+from synaptum.extending import Content, to_text
 
 
 def content_of(parts: Iterable[Part]) -> list[Content]:
     return [_content(part) for part in parts if part.WhichOneof("content")]
+
+
+def text_of(parts: Iterable[Part]) -> str:
+    return "".join(each.text for each in content_of(parts) if isinstance(each, Text))
 
 
 def _content(part: Part) -> Content:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import logging
 import socket
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Collection, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from functools import partial
 from typing import Any
@@ -13,18 +13,13 @@ from typing import Any
 import uvicorn
 from starlette.types import ASGIApp
 
-from synaptum.agent import Agent
-from synaptum.gateways.base import Gateway
-from synaptum.gateways.environment import gateway_from_environment
+from synaptum import Agent, ConfigurationError, Gateway, MemoryCheckpointer, Session
+from synaptum.extending import check_key, gateway_from_environment, require
 from synaptum.integrations._addresses import checked_url, is_loopback
 from synaptum.integrations.a2a.app import application
-from synaptum.integrations.a2a.workers import Workers
-from synaptum.providers.settings import check_key
-from synaptum.session import Session
-from synaptum.stores.base import Checkpointer
-from synaptum.stores.memory import MemoryCheckpointer
-from synaptum.values.errors import ConfigurationError
-from synaptum.values.limits import require
+from synaptum.integrations.a2a.handler import Handler
+from synaptum.integrations.a2a.runner import ServedRunner
+from synaptum.stores import Checkpointer
 
 _log = logging.getLogger("synaptum")
 
@@ -41,6 +36,7 @@ async def serve(
     port: int = 0,
     url: str | None = None,
     token: str | None = None,
+    peer_answers: Collection[str] = (),
 ) -> AsyncIterator[str]:
     """Serve an agent over A2A for the length of an `async with`, which gives its URL.
 
@@ -57,6 +53,8 @@ async def serve(
         port: The port to listen on. By default, any that is free.
         url: The address at which peers reach it, if that is not the one that it listens on.
         token: A secret that peers must send, as `Authorization: Bearer ...`.
+        peer_answers: The names of the tools whose `Wait` is a question for the peer. Any other
+            wait is answered with `control.answer`, and the peer does not see what it is for.
 
     Raises:
         ConfigurationError: There is no model, or the address cannot be listened on.
@@ -71,19 +69,14 @@ async def serve(
         accept_changes=accept_changes,
     )
     session()  # Checks the gateway and the store now, and not at the first task.
-    workers, token = Workers(agent, store, session), _token(token, host)
+    runner, token = ServedRunner(agent, store, session), _token(token, host)
+    handler = Handler(runner, _tool_names(peer_answers))
     public = _public_url(url, host)
     with _listen(host, port) as listener:
         address = f"[{host}]" if ":" in host else host
         public = public or f"http://{address}:{listener.getsockname()[1]}"
-        async with _serving(application(workers, public, token), listener):
-            sweeping = asyncio.create_task(workers.sweep())
-            try:
-                yield public
-            finally:
-                sweeping.cancel()
-                await workers.stop()
-                await asyncio.wait([sweeping])
+        async with _serving(application(agent, handler, public, token), listener), runner:
+            yield public
 
 
 def _gateway(given: Gateway | None) -> Gateway:
@@ -94,6 +87,15 @@ def _gateway(given: Gateway | None) -> Gateway:
             "or pass serve(..., gateway=...)."
         )
     return gateway
+
+
+def _tool_names(given: Collection[str]) -> frozenset[str]:
+    is_list = isinstance(given, Collection) and not isinstance(given, str)
+    if not (is_list and all(isinstance(each, str) for each in given)):
+        raise ConfigurationError(
+            f'peer_answers is {given!r:.80}. Give a list of tools\' names, such as ["ask"].'
+        )
+    return frozenset(given)
 
 
 def _token(given: str | None, host: str) -> str | None:

@@ -7,29 +7,30 @@ from __future__ import annotations
 
 import hashlib
 import re
+from collections.abc import Container
 from typing import Any, NamedTuple
 
 from a2a import types
 from a2a.types import TaskState as State
 from a2a.utils.errors import InvalidParamsError, TaskNotFoundError
 
-from synaptum.agent import Agent
-from synaptum.journal.run_state import RunState, TaskState
-from synaptum.tools.results import to_text
-from synaptum.tools.tool import legal_name
-from synaptum.values.errors import ToolError
-from synaptum.values.steps import FinalStep, Status
+from synaptum import Agent, FinalStep, Message, Pending, RunState, Status, ToolError
+from synaptum.extending import legal_name, to_text
 
 AFTER_FAILURE = "a2a, after it failed"
 """Who cancels a failed task so that its conversation can go on. To peers it stays failed."""
+_BY_THE_QUEUE = "a later message"
+"""Who does so if the next message was queued before the task failed."""
 ENDED = (State.TASK_STATE_COMPLETED, State.TASK_STATE_FAILED, State.TASK_STATE_CANCELED)
 _CONTEXT = re.compile(r"[\w.:-]{1,100}", re.ASCII)
 # Fixed texts: errors, tools and arguments are the operator's business.
 _FAILED = State.TASK_STATE_FAILED, "The agent could not finish. Its operator can see why."
-_BY_STATUS = {
-    Status.FAILED: _FAILED,
-    Status.WAITING: (State.TASK_STATE_AUTH_REQUIRED, "Waiting for its operator's approval."),
-    Status.UNCERTAIN: (State.TASK_STATE_AUTH_REQUIRED, "Waiting for its operator to check a step."),
+_QUEUED = State.TASK_STATE_SUBMITTED, "Waiting for an earlier task of this context to end."
+# None of these is INPUT_REQUIRED, which would invite the peer to answer.
+_WAITS_FOR = {
+    "effect": "Waiting for its operator to check a step.",
+    "approval": "Waiting for its operator's approval.",
+    "wait": "Waiting for an answer on its operator's side.",
 }
 
 
@@ -57,9 +58,10 @@ class TaskId(NamedTuple):
     def __str__(self) -> str:
         return f"{self.context}.{self.digest}"
 
-    def find(self, run: RunState | None) -> TaskState | None:
-        tasks = run.tasks if run else ()
-        return next((t for t in tasks if _digest(t.message_id or "") == self.digest), None)
+    def find(self, run: RunState | None) -> tuple[Message, str | None] | None:
+        """Its message and that message's id, whether it has started or is queued."""
+        known = [*((t.message, t.message_id) for t in run.tasks), *run.queued] if run else []
+        return next((each for each in known if _digest(each[1] or "") == self.digest), None)
 
 
 def run_prefix(agent: Agent[Any]) -> str:
@@ -67,38 +69,82 @@ def run_prefix(agent: Agent[Any]) -> str:
     return f"a2a:{legal_name(agent.name)}:"
 
 
-def view(agent: Agent[Any], task_id: TaskId, run: RunState | None) -> types.Task:
+def view(
+    agent: Agent[Any], task_id: TaskId, run: RunState | None, peer_answers: Container[str]
+) -> types.Task:
     found = task_id.find(run)
     if run is None or found is None:
         raise TaskNotFoundError
     task = types.Task(id=str(task_id), context_id=task_id.context)
-    if found.steps and isinstance(final := found.steps[-1], FinalStep):
+    started = next((each for each in run.tasks if each.message_id == found[1]), None)
+    if started and started.steps and isinstance(final := started.steps[-1], FinalStep):
         task.status.state = State.TASK_STATE_COMPLETED
         task.artifacts.add(artifact_id="answer", parts=[_answer(agent, final.output)])
         return task
-    task.status.state, note = _state(found, run)
-    if note:
+    state, note = _state(started.cancelled_by, run) if started else _QUEUED
+    parts, about = [types.Part(text=note)] if note else [], note
+    if state == State.TASK_STATE_AUTH_REQUIRED and (asked := question(run, peer_answers)):
+        state, parts = State.TASK_STATE_INPUT_REQUIRED, _as_parts(asked)
+        about = asked.idempotency_key
+    task.status.state = state
+    if parts:
         said = task.status.message
-        said.message_id = _digest(f"{task_id} {note}")
+        said.message_id = _digest(f"{task_id} {about}")
         said.role, said.task_id, said.context_id = types.Role.ROLE_AGENT, task.id, task.context_id
-        said.parts.add(text=note)
+        said.parts.extend(parts)
     return task
 
 
-def _state(task: TaskState, run: RunState) -> tuple[State, str | None]:
-    if task.cancelled_by == AFTER_FAILURE:
+def question(run: RunState, peer_answers: Container[str]) -> Pending | None:
+    """The oldest wait that is the peer's to answer."""
+    waits = [each for each in run.pending if each.kind == "wait" and each.tool in peer_answers]
+    return min(waits, key=lambda each: each.since, default=None)
+
+
+def wants_text(asked: Pending) -> bool:
+    return (asked.schema or {}).get("type") == "string"
+
+
+def _as_parts(asked: Pending) -> list[types.Part]:
+    parts = [types.Part(text=asked.reason)]
+    if asked.schema != {"type": "string"}:
+        parts.append(types.Part(text=to_text(asked.schema), media_type="application/schema+json"))
+    return parts
+
+
+def awaits_its_agent(run: RunState) -> bool:
+    """Whether it stopped only because its agent has changed, which the next deploy may mend."""
+    error = run.error or ""
+    return error.startswith("ConfigurationError") and "accept_changes=True" in error
+
+
+def has_typed_answer(agent: Agent[Any]) -> bool:
+    """An agent that answers in text reads any text as itself."""
+    try:
+        return bool(agent.read_answer("?") != "?")
+    except ToolError:
+        return True
+
+
+def _state(cancelled_by: str | None, run: RunState) -> tuple[State, str | None]:
+    if cancelled_by in (AFTER_FAILURE, _BY_THE_QUEUE):
         return _FAILED
-    if task.cancelled_by is not None:
+    if cancelled_by is not None:
         return State.TASK_STATE_CANCELED, None
-    return _BY_STATUS.get(run.status, (State.TASK_STATE_WORKING, None))
+    if awaits_its_agent(run):
+        return State.TASK_STATE_AUTH_REQUIRED, "Waiting for its operator to resume it."
+    if run.status in (Status.WAITING, Status.UNCERTAIN):
+        kinds = {each.kind for each in run.pending}
+        note = next(text for kind, text in _WAITS_FOR.items() if kind in kinds)
+        return State.TASK_STATE_AUTH_REQUIRED, note
+    return _FAILED if run.status is Status.FAILED else (State.TASK_STATE_WORKING, None)
 
 
 def _answer(agent: Agent[Any], text: str) -> types.Part:
     """A typed answer goes as JSON text, since a data part would round large integers."""
     try:
-        if agent._output is not None:
-            value = agent._output.parse(text)
-            return types.Part(text=to_text(value), media_type="application/json")
+        if has_typed_answer(agent):
+            return types.Part(text=to_text(agent.read_answer(text)), media_type="application/json")
     except ToolError:
         pass  # It was given for an earlier output type.
     return types.Part(text=text, media_type="text/plain")
