@@ -10,8 +10,8 @@ from synaptum.gateways.base import RunsTools
 from synaptum.gateways.environment import default_gateway, gateway_from_environment
 from synaptum.journal.run_state import Steering, as_returned
 from synaptum.journal.tree import root_id
-from synaptum.tools.arguments import bind
 from synaptum.providers.settings import check_key, parse_url, tidy
+from synaptum.tools.arguments import bind
 from synaptum.tools.delegates import RemoteAgent
 from synaptum.tools.json_schema import without_faults
 from synaptum.tools.results import to_text

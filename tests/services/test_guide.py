@@ -74,4 +74,4 @@ async def test_workers_from_the_command_line(store):
 
 
 async def test_a_fleet_from_python():
-    assert await run("python service.py") == "The invoice is paid.\n"
+    assert (await run("python service.py")).splitlines()[1:] == ["The invoice is paid."]

@@ -16,7 +16,11 @@ TOTAL_TIMEOUT = 3600.0
 
 
 def tidy(text: str | None) -> str | None:
-    """Drop the spaces and quotes that `.env` files leave around a value. Nothing left is `None`."""
+    """Drop the spaces and quotes that `.env` files leave around a value. Nothing left is `None`.
+
+    Args:
+        text: The value as it was read.
+    """
     text = (text or "").strip()
     if len(text) >= 2 and text[0] == text[-1] and text[0] in "'\"":
         text = text[1:-1].strip()
@@ -28,7 +32,15 @@ def variable(name: str) -> str | None:
 
 
 def parse_url(text: str, setting: str = "base_url") -> SplitResult:
-    """Split a base URL, without its trailing slash."""
+    """Split a base URL, without its trailing slash.
+
+    Args:
+        text: The URL as the user gave it.
+        setting: What to call it in an error.
+
+    Raises:
+        ConfigurationError: It is no HTTP address, or it holds a password.
+    """
     text = tidy(text) or ""
     if "@" in text.partition("//")[2].partition("/")[0]:
         raise ConfigurationError(
@@ -51,7 +63,15 @@ def parse_url(text: str, setting: str = "base_url") -> SplitResult:
 
 
 def check_key(key: str | None, setting: str = "api_key") -> str | None:
-    """Tidy a credential that will travel in a header."""
+    """Tidy a credential that will travel in a header.
+
+    Args:
+        key: The credential as the user gave it.
+        setting: What to call it in an error.
+
+    Raises:
+        ConfigurationError: A header cannot hold it.
+    """
     key = tidy(key)
     if key and not (key.isascii() and key.isprintable()):
         raise ConfigurationError(

@@ -113,7 +113,11 @@ class Fleet(Runner):
         )
 
     async def has_workers(self, agent: str) -> bool:
-        """Whether a worker has lately asked Temporal for the runs of the agent with this name."""
+        """Whether a worker has lately asked Temporal for an agent's runs.
+
+        Args:
+            agent: The agent's name.
+        """
         return await self._queue.has_workers(agent)
 
     async def work(
