@@ -10,6 +10,8 @@ PUBLIC = (
     "synaptum.testing",
     "synaptum.context",
     "synaptum.stores",
+    "synaptum.reports.html",
+    "synaptum.reports.timeline",
     "synaptum.extending",
     "synaptum.literate",
     "synaptum.literate.site",

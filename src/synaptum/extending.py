@@ -13,13 +13,14 @@ from synaptum.journal.tree import root_id
 from synaptum.providers.settings import check_key, parse_url, tidy
 from synaptum.tools.arguments import bind
 from synaptum.tools.delegates import RemoteAgent
-from synaptum.tools.json_schema import without_faults
+from synaptum.tools.json_schema import misfit, without_faults
 from synaptum.tools.results import to_text
 from synaptum.tools.tool import legal_name
 from synaptum.values.extras import missing_extra
 from synaptum.values.language import say
 from synaptum.values.limits import require, require_number
 from synaptum.values.messages import Content, Part
+from synaptum.values.origin import Origin, installed_origin
 from synaptum.values.steps import AnyStep
 from synaptum.values.text import describe_error, mask_credentials, preview
 from synaptum.values.waits import JsonResult, WaitResult, WaitTerms
@@ -28,6 +29,7 @@ __all__ = [
     "AnyStep",
     "Content",
     "JsonResult",
+    "Origin",
     "Part",
     "RemoteAgent",
     "RunsTools",
@@ -41,9 +43,11 @@ __all__ = [
     "default_gateway",
     "describe_error",
     "gateway_from_environment",
+    "installed_origin",
     "legal_name",
     "mask_credentials",
     "message_chars",
+    "misfit",
     "missing_extra",
     "parse_url",
     "prefix_chars",

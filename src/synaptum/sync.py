@@ -14,16 +14,9 @@ from concurrent.futures import Future
 from contextlib import suppress
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
-from synaptum.agent import Agent
-from synaptum.journal.run_state import RunState
-from synaptum.run import Run
-from synaptum.runner.runner import Runner
-from synaptum.stores.base import Checkpointer
-from synaptum.values.deltas import Delta
-from synaptum.values.errors import ConfigurationError
-from synaptum.values.limits import require, require_number
-from synaptum.values.messages import Message
-from synaptum.values.steps import AnyStep, FinalStep
+from synaptum import Agent, ConfigurationError, Delta, FinalStep, Message, Run, Runner, RunState
+from synaptum.extending import AnyStep, require, require_number
+from synaptum.stores import Checkpointer
 
 __all__ = ["SyncRunner"]
 

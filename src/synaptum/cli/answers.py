@@ -9,8 +9,7 @@ from typing import Any
 import msgspec
 
 from synaptum.cli.errors import CommandError
-from synaptum.tools.json_schema import misfit
-from synaptum.values.text import preview
+from synaptum.extending import misfit, preview
 
 _TRUTHS = {"true": True, "yes": True, "y": True, "false": False, "no": False, "n": False}
 _WORDS = {

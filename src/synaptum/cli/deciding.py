@@ -15,7 +15,7 @@ from synaptum.cli.errors import CommandError
 from synaptum.cli.layout import arguments
 from synaptum.cli.store import RunArgument, StoreOption, opened
 from synaptum.cli.terminal import Terminal
-from synaptum.journal.tree import root_id
+from synaptum.extending import root_id
 from synaptum.stores import Checkpointer
 
 StepArgument = Annotated[str, typer.Argument(metavar="STEP", help="Such as 000001-tool.")]

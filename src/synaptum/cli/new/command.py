@@ -29,7 +29,7 @@ def new(
     """Start a project from an example, or list the examples."""
     # Imported here, so that the other commands do not wait for urllib and package metadata.
     from synaptum.cli.new import project, templates
-    from synaptum.values.origin import installed_origin
+    from synaptum.extending import installed_origin
 
     out = Terminal()
     if folder is None and example is None:

@@ -13,8 +13,8 @@ from pathlib import Path
 from synaptum.cli.errors import CommandError
 from synaptum.cli.new import needs
 from synaptum.cli.new.templates import Template
+from synaptum.extending import Origin
 from synaptum.literate import ExampleError, run_program
-from synaptum.values.origin import Origin
 
 _TEST, _SNAPSHOT = "tests/test_agent.py", "tests/snapshot.txt"
 

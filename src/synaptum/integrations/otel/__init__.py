@@ -1,6 +1,6 @@
 """OpenTelemetry spans for runs, model calls and tools. It needs the `otel` extra."""
 
-from synaptum.values.extras import missing_extra
+from synaptum.extending import missing_extra
 
 try:
     from synaptum.integrations.otel.spans import instrument, uninstrument

@@ -4,12 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from synaptum.gateways.base import Gateway
-from synaptum.journal.tree import root_id
-from synaptum.tools.context import ToolContext
-from synaptum.values.messages import ToolCall
-from synaptum.values.requests import Finish, ModelContext, Request, Response
-from synaptum.values.usage import Usage
+from synaptum import Finish, Gateway, ModelContext, Request, Response, ToolCall, ToolContext, Usage
+from synaptum.extending import root_id
 
 Attributes = dict[str, Any]
 

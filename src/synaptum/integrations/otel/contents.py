@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
+from synaptum import Message, Reasoning, Request, Response, Text, ToolCall, ToolResult
+from synaptum.extending import Part, to_text
 from synaptum.integrations.otel.attributes import Attributes, finish_reason
-from synaptum.tools.results import to_text
-from synaptum.values.messages import Message, Part, Reasoning, Text, ToolCall, ToolResult
-from synaptum.values.requests import Request, Response
 
 
 def of_request(request: Request) -> Attributes:

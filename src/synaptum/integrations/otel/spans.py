@@ -16,18 +16,24 @@ from typing import Any
 from opentelemetry import trace
 from opentelemetry.trace import Span, SpanKind, StatusCode, Tracer, TracerProvider
 
-from synaptum import Observer, observe
-from synaptum.engine.cleanup import closing
-from synaptum.gateways.base import Gateway
+from synaptum import (
+    ConfigurationError,
+    Delta,
+    Gateway,
+    ModelContext,
+    Observer,
+    Request,
+    Response,
+    Suspended,
+    ToolCall,
+    ToolContext,
+    ToolResult,
+    Usage,
+    observe,
+)
+from synaptum.extending import closing, describe_error
 from synaptum.integrations import _tracing
 from synaptum.integrations.otel import attributes, contents
-from synaptum.tools.context import ToolContext
-from synaptum.values.deltas import Delta
-from synaptum.values.errors import ConfigurationError, Suspended
-from synaptum.values.messages import ToolCall, ToolResult
-from synaptum.values.requests import ModelContext, Request, Response
-from synaptum.values.text import describe_error
-from synaptum.values.usage import NO_USAGE, Usage
 
 _LEAVING = (GeneratorExit, asyncio.CancelledError)
 _instrumented = ExitStack()
@@ -69,7 +75,7 @@ class _RunTrace(Observer):
         super().__init__(run_id, agent, parent)
         self._tracer, self._content = tracer, content
         self._parent = parent if isinstance(parent, _RunTrace) else None
-        self._identity, self._usage = attributes.of_run(run_id), NO_USAGE
+        self._identity, self._usage = attributes.of_run(run_id), Usage(0, 0, 0, 0, 0)
         self._span: Span = trace.INVALID_SPAN
 
     def wrap(self, gateway: Gateway) -> Gateway:
