@@ -37,8 +37,10 @@ nav:
           - guides/finding-runs.md
           - guides/performance.md
           - guides/limits.md
-      - Contribute:
+      - Document it:
           - guides/writing-an-example.md
+      - Contribute:
+          - guides/contributing.md
           - guides/architecture.md
   # The reference follows, made from the `__all__` of each public module.
 

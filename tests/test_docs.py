@@ -1,4 +1,4 @@
-"""The README and the guides are true. See "Code in a guide" in writing-an-example.md."""
+"""The README and the guides are true. See "Code in a guide" in contributing.md."""
 
 import re
 
@@ -39,6 +39,11 @@ def test_every_nox_session_that_a_page_names_exists():
     sessions = re.findall(r"@nox\.session.*\ndef (\w+)", (PROJECT / "noxfile.py").read_text())
     for page in PAGES:
         assert set(re.findall(r"nox -s (\w+)", page.read_text("utf-8"))) <= set(sessions), page
+
+
+def test_the_readme_lists_every_guide():
+    listed = re.findall(r"^\| \[.+?\]\((.+?)\)", PAGES[0].read_text("utf-8"), re.MULTILINE)
+    assert {PROJECT / path for path in listed} == set((PROJECT / "docs/guides").glob("*.md"))
 
 
 def falsified(name, true, false, folder):
