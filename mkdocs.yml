@@ -46,6 +46,7 @@ nav:
 
 theme:
   name: material
+  custom_dir: docs/sitegen/theme/templates
   # Web fonts would be fetched from another host.
   font: false
   logo: assets/logo.svg
@@ -74,13 +75,21 @@ theme:
 extra_css:
   - assets/site.css
 
+extra_javascript:
+  - assets/reading.js
+
+hooks:
+  - docs/generate.py
+  - docs/sitegen/theme/language.py
+  - docs/sitegen/theme/search.py
+
 extra:
   generator: false
 
 plugins:
-  - search
-  - gen-files:
-      scripts: [docs/generate.py]
+  - search:
+      # So that `control.approve(` and "Ollama," are found by their words.
+      separator: '[\s\-,:;!?=\[\]()"`/]+|\.(?!\d)|&[lg]t;'
   - mkdocstrings:
       handlers:
         python:
@@ -90,12 +99,12 @@ plugins:
             allow_inspection: false
             docstring_section_style: list
             docstring_options: { warn_missing_types: false }
+            extensions: [docs/sitegen/signatures.py]
             filters: ["!^_"]
             heading_level: 3
             members_order: source
             merge_init_into_class: true
             separate_signature: true
-            show_labels: false
             show_overloads: false
             show_root_full_path: false
             show_root_heading: true
@@ -125,6 +134,7 @@ exclude_docs: |
   __pycache__/
 
 watch:
+  - examples
   - src
 
 # With --strict, a dead link or a page missing from the navigation fails the build.

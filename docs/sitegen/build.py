@@ -2,29 +2,36 @@
 
 from __future__ import annotations
 
-from pathlib import Path
-
-from sitegen import address, home, llms, wheel
+from sitegen import address, home, llms, spanish, wheel
 from sitegen.drawing import drawings
+from sitegen.files import Site
 from sitegen.how_to_run import how_to_run
 from sitegen.playground.panel import playground
 from sitegen.reference import Reference
 from synaptum.literate.catalogue import Catalogue
-from synaptum.literate.site import publish
+from synaptum.literate.contents import navigation
+from synaptum.literate.writing import STYLES, write_pages
 
 
-def generate(project: Path) -> None:
-    catalogue = Catalogue.at(project / "examples")
-    cache = project / ".cache" / "site"
-    reference = Reference(project / "src")
-    ours = wheel.publish(project, cache)
+def generate(site: Site) -> None:
+    catalogue = Catalogue.at(site.project / "examples")
+    cache = site.project / ".cache" / "site"
+    reference = Reference(site.project / "src")
+    ours = wheel.publish(site, cache)
+    site.styles.append(STYLES)
     additions = [
-        how_to_run(ours, catalogue),
-        playground(ours, catalogue, cache),
-        drawings(catalogue),
+        how_to_run(site, ours, catalogue),
+        playground(site, ours, catalogue, cache),
+        drawings(site, catalogue),
+        reference.links(catalogue),
     ]
-    examples = publish(catalogue.root.name, additions=[*additions, reference.links(catalogue)])
-    reference.write(examples)
-    home.write(cache / "home")
-    address.write()
-    llms.write(examples, reference.modules, ours)
+    keys, examples, site.failures = write_pages(
+        catalogue, site.write, cache.with_name("literate"), additions
+    )
+    in_spanish = [key for key in keys if catalogue.folder(key).language == "es"]
+    site.nav = navigation(catalogue, [key for key in keys if key not in in_spanish], site.nav)
+    reference.write(site, examples)
+    spanish.write(site, catalogue, in_spanish, examples)
+    home.write(site, cache / "home")
+    address.write(site)
+    llms.write(site, examples, reference.modules, ours)

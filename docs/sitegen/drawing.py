@@ -2,24 +2,26 @@
 
 from __future__ import annotations
 
-from sitegen import files
+from sitegen.files import Site
 from sitegen.words import WORDS
+from synaptum import Price
 from synaptum.literate.catalogue import Catalogue
 from synaptum.literate.labels import Language
-from synaptum.literate.page import document
+from synaptum.literate.page import Addition, document
 from synaptum.literate.parse import Example
 from synaptum.literate.run import Run
 from synaptum.literate.runs.drawing import draw
 from synaptum.literate.runs.journals import choose, journals, noted
-from synaptum.literate.site import Addition
 from synaptum.reports import html
 
 _STYLESHEET = "assets/run-view.css"
+# A script has no price, so runs are drawn at these, and the page says so.
+PRICES = {"input": "3", "cache_read": "0.30", "output": "15"}
 
 
-def drawings(catalogue: Catalogue) -> Addition:
-    files.write(_STYLESHEET, html.stylesheet())
-    files.config().extra_css.append(_STYLESHEET)
+def drawings(site: Site, catalogue: Catalogue) -> Addition:
+    site.write(_STYLESHEET, html.stylesheet())
+    site.styles.append(_STYLESHEET)
 
     def render(example: Example, run: Run) -> str:
         return section(run, catalogue.folder(example.key).language)
@@ -33,5 +35,10 @@ def section(run: Run, language: Language) -> str:
         return ""
     words, chosen = WORDS[language], choose(found)
     some = words.some_runs.format(made=len(found), shown=len(chosen))
-    blocks = [f"## {words.see_the_run}", words.about_runs, some if chosen != found else ""]
-    return document([*blocks, *draw(found, "run", language)])
+    written = {name: price.replace(".", words.point) for name, price in PRICES.items()}
+    blocks = [
+        f"## {words.see_the_run}",
+        words.about_runs.format(**written),
+        some if chosen != found else "",
+    ]
+    return document([*blocks, *draw(found, "run", language, Price(**PRICES))])

@@ -1,24 +1,37 @@
-"""The site that is being built, as files."""
+"""What is generated for the site, held in memory until MkDocs or a folder receives it."""
 
 from __future__ import annotations
 
 import logging
-
-from mkdocs.config.defaults import MkDocsConfig
-from mkdocs_gen_files.editor import FilesEditor
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
 
 log = logging.getLogger("mkdocs.plugins.sitegen")
 
 
-def config() -> MkDocsConfig:
-    return FilesEditor.current().config
+@dataclass
+class Site:
+    """`url` ends in a slash, or is empty. `failures` reports the examples that did not run."""
 
+    project: Path
+    name: str
+    description: str
+    url: str
+    nav: list[Any]
+    files: dict[str, bytes] = field(default_factory=dict)
+    styles: list[str] = field(default_factory=list)
+    scripts: list[str] = field(default_factory=list)
+    failures: str = ""
 
-def read(name: str) -> str:
-    with FilesEditor.current().open(name, "r") as file:
-        return str(file.read())
+    @property
+    def docs(self) -> Path:
+        return self.project / "docs"
 
+    def read(self, name: str) -> str:
+        if name in self.files:
+            return self.files[name].decode()
+        return (self.docs / name).read_text(encoding="utf-8")
 
-def write(name: str, content: str | bytes) -> None:
-    with FilesEditor.current().open(name, "wb") as file:
-        file.write(content.encode() if isinstance(content, str) else content)
+    def write(self, name: str, content: str | bytes) -> None:
+        self.files[name] = content.encode() if isinstance(content, str) else content

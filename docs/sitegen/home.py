@@ -7,7 +7,7 @@ from pathlib import Path
 
 from mkdocs.exceptions import PluginError
 
-from sitegen import files
+from sitegen.files import Site
 from synaptum.literate import ExampleError
 from synaptum.literate.cache import Cache
 from synaptum.literate.catalogue import Catalogue
@@ -19,8 +19,8 @@ MARKER = "<!-- what the program prints -->"
 _KEY = "first_block.py"
 
 
-def write(cache: Path) -> None:
-    page = files.read(PAGE)
+def write(site: Site, cache: Path) -> None:
+    page = site.read(PAGE)
     program = re.search(r"^```python\n(.*?)^```$", page, re.DOTALL | re.MULTILINE)
     if not program or MARKER not in page:
         raise PluginError(f"{PAGE} needs a Python block, and the line {MARKER} for its output.")
@@ -28,7 +28,7 @@ def write(cache: Path) -> None:
         output = _output(program[1], cache)
     except ExampleError as error:
         raise PluginError(f"The first Python block of {PAGE} failed: {error}") from None
-    files.write(PAGE, page.replace(MARKER, fenced(output, "text")))
+    site.write(PAGE, page.replace(MARKER, fenced(output, "text")))
 
 
 def _output(program: str, cache: Path) -> str:

@@ -8,32 +8,34 @@ from textwrap import indent
 from urllib.parse import quote
 
 from sitegen import address
+from sitegen.files import Site
 from sitegen.usage import dotted_names
 from sitegen.words import WORDS
 from synaptum.cli.new import needs
 from synaptum.literate.catalogue import Catalogue
-from synaptum.literate.page import document
+from synaptum.literate.page import Replacement, document
 from synaptum.literate.parse import Example
 from synaptum.literate.run import Run
-from synaptum.literate.site import Replacement
 from synaptum.literate.text import fenced
 from synaptum.values.origin import Origin
 
 _LIVE = "synaptum.testing.scripted_or_live"
 
 
-def how_to_run(wheel: Path, catalogue: Catalogue) -> Replacement:
+def how_to_run(site: Site, wheel: Path, catalogue: Catalogue) -> Replacement:
     def render(example: Example, _: Run) -> str:
         language, shown = catalogue.folder(example.key).language, catalogue.shown(example.key)
         words = WORDS[language]
         tabs = _from_the_site(shown, needs.of(example.raw), wheel)
         tabs[words.in_a_clone] = [f"{catalogue.settings.command} {shlex.quote(shown)}"]
+        bodies = {title: fenced("\n".join(commands), "sh") for title, commands in tabs.items()}
+        if _LIVE in dotted_names(example.source):
+            bodies[words.with_a_model] = words.live
         return document(
             [
                 f"## {catalogue.labels(example.key).how_to_run}",
-                address.note(language),
-                *(address.fill(_tab(title, commands)) for title, commands in tabs.items()),
-                words.live if _LIVE in dotted_names(example.source) else "",
+                address.note(site, language),
+                *(address.fill(site, _tab(title, body)) for title, body in bodies.items()),
             ]
         )
 
@@ -57,5 +59,5 @@ def _from_the_site(path: str, needed: needs.Needs, wheel: Path) -> dict[str, lis
     }
 
 
-def _tab(title: str, commands: list[str]) -> str:
-    return f'=== "{title}"\n\n' + indent(fenced("\n".join(commands), "sh"), "    ")
+def _tab(title: str, body: str) -> str:
+    return f'=== "{title}"\n\n' + indent(body, "    ")

@@ -1,5 +1,7 @@
 """The modules whose `__all__` is public. Those in `synaptum.integrations` are too."""
 
+from pathlib import Path
+
 PUBLIC = (
     "synaptum",
     "synaptum.control",
@@ -17,3 +19,10 @@ PUBLIC = (
     "synaptum.literate.site",
     "synaptum.literate.drift",
 )
+
+
+def modules_in(source: Path) -> list[str]:
+    folder = source / "synaptum" / "integrations"
+    found = [*folder.glob("*.py"), *(file.parent for file in folder.glob("*/__init__.py"))]
+    names = sorted(path.stem for path in found if not path.name.startswith("_"))
+    return [*PUBLIC, *(f"synaptum.integrations.{name}" for name in names)]

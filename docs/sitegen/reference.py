@@ -7,23 +7,22 @@ import posixpath
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 from urllib.parse import quote
 
 import griffe
 from mkdocs.exceptions import PluginError
 
-from sitegen import files
-from sitegen.public import PUBLIC
-from sitegen.signatures import ancestry, complete
+from sitegen.files import Site
+from sitegen.public import modules_in
+from sitegen.signatures import ancestry
 from sitegen.usage import dotted_names
 from sitegen.words import WORDS
 from synaptum.literate.catalogue import Catalogue
-from synaptum.literate.page import document
+from synaptum.literate.page import Addition, document
 from synaptum.literate.parse import Example
 from synaptum.literate.run import Run
-from synaptum.literate.site import Addition, Published
 from synaptum.literate.text import first_sentence, inline
+from synaptum.literate.writing import Published
 
 _INDEX = "reference/index.md"
 _GROUPS = ("Classes", "Functions", "Types and constants", "Errors")
@@ -63,7 +62,7 @@ class Reference:
     """A name that two modules export is described on the page of the first."""
 
     def __init__(self, source: Path) -> None:
-        self.modules = _read([*PUBLIC, *_integrations(source)])
+        self.modules = _read(source)
         self._names = {name.path: name for module in self.modules for name in module.names}
         self._described = {name.defined: name for name in reversed(self._names.values())}
         self._used_by = functools.cache(self._find_uses)
@@ -79,13 +78,12 @@ class Reference:
 
         return Addition("program", render)
 
-    def write(self, examples: Sequence[Published]) -> None:
-        files.write(_INDEX, document(self._index()))
+    def write(self, site: Site, examples: Sequence[Published]) -> None:
+        site.write(_INDEX, document(self._index()))
         for module in self.modules:
-            files.write(module.page, document(self._page(module, examples)))
-        config = files.config()
+            site.write(module.page, document(self._page(module, examples)))
         pages = [_INDEX, *({module.name: module.page} for module in self.modules)]
-        config.nav = [*(config.nav or ()), {"Reference": pages}]
+        site.nav.append({"Reference": pages})
 
     def _find_uses(self, source: str) -> set[Name]:
         paths = dotted_names(source) & self._names.keys()
@@ -113,28 +111,17 @@ class Reference:
                 yield _used_in([e for e in examples if name in self._used_by(e.example.source)])
 
 
-def _integrations(source: Path) -> list[str]:
-    folder = source / "synaptum" / "integrations"
-    found = [*folder.glob("*.py"), *(file.parent for file in folder.glob("*/__init__.py"))]
-    return sorted(f"synaptum.integrations.{p.stem}" for p in found if not p.name.startswith("_"))
-
-
-def _read(names: Sequence[str]) -> list[Module]:
-    # Through mkdocstrings, so that the source is parsed once for the two of us.
-    plugin: Any = files.config().plugins["mkdocstrings"]
-    handler = plugin.get_handler("python")
-    parsed = {name: handler.collect(name, handler.get_options({})) for name in names}
-    exports = {name: _exports(module) for name, module in parsed.items()}
-    modules = [
+def _read(source: Path) -> list[Module]:
+    package = griffe.load("synaptum", search_paths=[source], allow_inspection=False)
+    parsed = {name: package.modules_collection[name] for name in modules_in(source)}
+    return [
         Module(
             name,
-            _docstring(parsed[name]),
-            tuple(_name(f"{name}.{short}", member) for short, member in members.items()),
+            _docstring(module),
+            tuple(_name(f"{name}.{short}", member) for short, member in _exports(module).items()),
         )
-        for name, members in exports.items()
+        for name, module in parsed.items()
     ]
-    complete({member for members in exports.values() for member in members.values()})
-    return modules
 
 
 def _exports(module: griffe.Module) -> dict[str, griffe.Object]:

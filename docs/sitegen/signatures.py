@@ -1,12 +1,14 @@
 """Make a public class or function whole in the reference, and keep private names out of it.
 
-It changes what griffe read from the source, before mkdocstrings renders that.
+This griffe extension changes what was read from the source, before mkdocstrings renders that.
 """
 
 from __future__ import annotations
 
 import re
+import runpy
 from collections.abc import Collection
+from pathlib import Path
 
 from griffe import (
     Alias,
@@ -14,18 +16,32 @@ from griffe import (
     Class,
     Docstring,
     ExprName,
+    Extension,
     Function,
+    Module,
     Object,
     Parameter,
     ParameterKind,
     Parameters,
 )
 
+# Those that tell a reader how to call it.
+_LABELS = {"abstractmethod", "async", "classmethod", "property", "staticmethod"}
 _HEADING = "Attributes:\n"
 _ATTRIBUTES = re.compile(rf"^{_HEADING}((?:    .*\n?)+)", re.MULTILINE)
 
 
-def complete(members: Collection[Object]) -> None:
+class Complete(Extension):
+    def on_package(self, *, pkg: Module, **_: object) -> None:
+        # griffe loads this file by its path, so its neighbours cannot be imported.
+        modules_in = runpy.run_path(str(Path(__file__).with_name("public.py")))["modules_in"]
+        source = Path(str(pkg.filepath)).parents[1]
+        modules = [pkg.modules_collection[name] for name in modules_in(source)]
+        exported = [module[str(name)] for module in modules for name in module.exports or ()]
+        _complete({each.final_target if each.is_alias else each for each in exported})
+
+
+def _complete(members: Collection[Object]) -> None:
     public = {member.path for member in members}
     classes = [member for member in members if isinstance(member, Class)]
     hidden = {cls.path: [base for base in cls.mro() if base.path not in public] for cls in classes}
@@ -41,6 +57,7 @@ def complete(members: Collection[Object]) -> None:
             function = each.final_target if isinstance(each, Alias) else each
             if isinstance(function, Function):
                 _hide_private_names(function)
+            function.labels &= _LABELS
     for cls in classes:
         absorbed = {base.path for base in hidden[cls.path]}
         cls.bases = [base for base in cls.bases if _path(base) not in absorbed]

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from sitegen import files
 from sitegen.cache import cached, digest, tree
+from sitegen.files import Site
 
 
-def publish(project: Path, cache: Path) -> Path:
+def publish(site: Site, cache: Path) -> Path:
+    project = site.project
     sources = [project / "pyproject.toml", project / "README.md"]
     sources += [*tree(project / "src"), *tree(project / "examples")]
     (wheel,) = tree(cached(cache / "ours", digest(sources), lambda to: _build(project, to)))
-    files.write(wheel.name, wheel.read_bytes())
+    site.write(wheel.name, wheel.read_bytes())
     return wheel
 
 

@@ -15,11 +15,14 @@ class Panel:
     stop: str
     edit: str
     reset: str
+    save: str
     editor: str
     output: str
     keys: str
     idle: str
+    restored: str
     loading: str
+    starting: str
     running: str
     finished: str
     failed: str
@@ -33,12 +36,14 @@ class Panel:
 class Words:
     in_a_clone: str
     this_site: str
+    with_a_model: str
     live: str
     panel: Panel
     cannot_run: str
     needs: dict[str, str]
     see_the_run: str
     about_runs: str
+    point: str
     some_runs: str
     uses: str
 
@@ -47,19 +52,22 @@ WORDS: dict[Language, Words] = {
     "en": Words(
         in_a_clone="In a clone",
         this_site="In the commands, replace THIS_SITE with the address of this site's home page.",
-        live="It needs no key. A script stands in for the model, while the tools and the journal "
-        "are the real ones. Set `SYNAPTUM_BASE_URL` and the same file asks a live model instead, "
-        "so its answers will differ from these. [Models](/guides/models.md) has the details.",
+        with_a_model="With a real model",
+        live="A script stands in for the model until you [name a real one](/guides/models.md) in "
+        "`SYNAPTUM_BASE_URL`. The commands stay the same, and the answers will differ.",
         panel=Panel(
             run="Run it here",
             stop="Stop",
             edit="Edit",
             reset="Reset",
+            save="Download",
             editor="The program",
             output="What the program printed",
             keys="Ctrl+Enter or ⌘+Enter runs it. Esc and then Tab leaves the editor.",
-            idle="It runs in your browser. The first run downloads Python.",
-            loading="Loading Python…",
+            idle="It runs in your browser, with no key. The first run downloads Python.",
+            restored="Your edits are back. This browser keeps them until you reset.",
+            loading="Downloading Python…",
+            starting="Starting Python…",
             running="Running…",
             finished="Finished.",
             failed="It ended with an error.",
@@ -77,7 +85,9 @@ WORDS: dict[Language, Words] = {
         },
         see_the_run="See the run",
         about_runs="Drawn from the journal that the program wrote. Open a step to see what the "
-        "model saw, or what the tool returned.",
+        "model saw, or what the tool returned. Costs are in dollars, at sample prices per million "
+        "tokens: {input} for input, {cache_read} for cached input and {output} for output.",
+        point=".",
         some_runs="The program made {made} runs. Here are {shown} of them.",
         uses="In the reference:",
     ),
@@ -85,20 +95,23 @@ WORDS: dict[Language, Words] = {
         in_a_clone="En un clon",
         this_site="En los comandos, sustituye THIS_SITE por la dirección de la página de inicio "
         "de este sitio.",
-        live="No necesita claves. Un guion hace de modelo, mientras que las herramientas y el "
-        "diario son los auténticos. Si defines `SYNAPTUM_BASE_URL`, el programa consulta a un "
-        "modelo real, cuyas respuestas serán distintas de estas. Los detalles están en la guía "
-        "[Models](/guides/models.md), en inglés.",
+        with_a_model="Con un modelo real",
+        live="Un guion hace de modelo hasta que "
+        "[indiques uno real](/es/index.md#usa-un-modelo-real) en `SYNAPTUM_BASE_URL`. Los comandos "
+        "son los mismos, y las respuestas serán otras.",
         panel=Panel(
             run="Ejecutar aquí",
             stop="Detener",
             edit="Editar",
             reset="Restablecer",
+            save="Descargar",
             editor="El programa",
             output="Lo que ha impreso el programa",
             keys="Ctrl+Intro o ⌘+Intro lo ejecuta. Para salir del editor, pulsa Esc y luego Tab.",
-            idle="Se ejecuta en tu navegador. La primera vez se descarga Python.",
-            loading="Cargando Python…",
+            idle="Se ejecuta en tu navegador, sin claves. La primera vez se descarga Python.",
+            restored="Aquí están tus cambios. El navegador los guarda hasta que los restablezcas.",
+            loading="Descargando Python…",
+            starting="Iniciando Python…",
             running="En ejecución…",
             finished="Ha terminado.",
             failed="Ha terminado con un error.",
@@ -117,7 +130,10 @@ WORDS: dict[Language, Words] = {
         },
         see_the_run="La ejecución, paso a paso",
         about_runs="Esta vista procede del diario que escribió el programa. Abre un paso para "
-        "ver qué recibió el modelo o qué devolvió la herramienta.",
+        "ver qué recibió el modelo o qué devolvió la herramienta. Los costes están en dólares, con "
+        "precios de muestra por millón de tokens: {input} la entrada, {cache_read} la entrada en "
+        "caché y {output} la salida.",
+        point=",",
         some_runs="El programa hizo {made} ejecuciones. Aquí se muestran {shown}.",
         uses="En la referencia, en inglés:",
     ),

@@ -8,7 +8,6 @@ build includes fetching what the Run button needs.
 """
 
 import os
-import re
 import shutil
 import statistics
 import subprocess
@@ -22,24 +21,18 @@ from synaptum.literate.catalogue import Catalogue
 PROJECT = Path(__file__).parents[2]
 ROUNDS = 3
 
-# Added to the generator's script for one build, to save what it made as an ordinary project.
-SAVE = """
-import shutil, pathlib, yaml
-from mkdocs_gen_files.editor import FilesEditor
-editor = FilesEditor.current()
-shutil.copytree(editor.directory, "alone", dirs_exist_ok=True)
-pathlib.Path("nav.yml").write_text(yaml.safe_dump({"nav": editor.config.nav}))
-"""
 
-
-def build(root: Path, config: str = "mkdocs.yml") -> float:
+def timed(root: Path, *arguments: str) -> float:
     env = {**os.environ, "NO_MKDOCS_2_WARNING": "1", "DISABLE_MKDOCS_2_WARNING": "true"}
     # The copy's library, since an edit to the installed one would make every example run again.
     env["PYTHONPATH"] = str(root / "src")
     start = time.perf_counter()
-    command = [sys.executable, "-m", "mkdocs", "build", "--quiet", "-f", config]
-    subprocess.run(command, cwd=root, env=env, check=True)
+    subprocess.run([sys.executable, *arguments], cwd=root, env=env, check=True)
     return time.perf_counter() - start
+
+
+def build(root: Path, config: str = "mkdocs.yml") -> float:
+    return timed(root, "-m", "mkdocs", "build", "--quiet", "-f", config)
 
 
 def copy_project(root: Path, times: int) -> int:
@@ -53,27 +46,14 @@ def copy_project(root: Path, times: int) -> int:
     return len(Catalogue.at(root / "examples").examples())
 
 
-def save_pages(root: Path) -> None:
-    shutil.copytree(root / "docs", root / "alone")
-    script = root / "docs/generate.py"
-    original = script.read_text(encoding="utf-8")
-    script.write_text(original + SAVE, encoding="utf-8")
-    build(root)
-    script.write_text(original, encoding="utf-8")
-    config = (root / "mkdocs.yml").read_text(encoding="utf-8")
-    (root / "base.yml").write_text(re.sub(r"  - gen-files:\n.*\n", "", config), encoding="utf-8")
-    nav = (root / "nav.yml").read_text()
-    (root / "alone.yml").write_text(f"INHERIT: base.yml\ndocs_dir: alone\n{nav}")
-
-
 def measure(times: int) -> None:
     with tempfile.TemporaryDirectory() as folder:
         root = Path(folder)
         count = copy_project(root, times)
         fresh = build(root)
-        save_pages(root)
+        timed(root, "docs/generate.py", "alone")
         # In turns, so that a busy machine slows both alike.
-        rounds = [(build(root), build(root, "alone.yml")) for _ in range(ROUNDS)]
+        rounds = [(build(root), build(root, "alone/mkdocs.yml")) for _ in range(ROUNDS)]
     cached, alone = map(statistics.median, zip(*rounds, strict=True))
     print(f"{count:8} {fresh:7.2f}s {cached:7.2f}s {alone:7.2f}s {cached / alone:13.2f}")
 

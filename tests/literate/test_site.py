@@ -127,6 +127,7 @@ def test_our_theme_asks_no_other_host_for_anything(kitchen):
         site_dir=str(kitchen.root / "site"),
         nav=["index.md"],
         plugins=["search"],
+        hooks=[],
     )
     build_site(config)
     assert not config.repo_url  # The theme would fetch the repository's statistics.

@@ -5,6 +5,7 @@ import socket
 
 import pytest
 
+from sitegen.files import Site
 from sitegen.playground.panel import OBSERVER, lacking, playground
 from sitegen.words import WORDS
 from synaptum.literate.catalogue import Catalogue
@@ -50,10 +51,12 @@ def test_without_it_there_is_no_button_and_one_line_says_so(missing, tmp_path, m
         monkeypatch.setenv("npm_config_cache", str(tmp_path / "npm"))
         if missing == "npm":
             monkeypatch.setenv("PATH", str(tmp_path))
-        addition = playground(tmp_path / "ours.whl", Catalogue.at(tmp_path), tmp_path / "cache")
+        site, catalogue = Site(tmp_path, "Kitchen", "", "", []), Catalogue.at(tmp_path)
+        addition = playground(site, tmp_path / "ours.whl", catalogue, tmp_path / "cache")
     (record,) = caplog.records
     assert record.levelno == logging.INFO  # A warning would fail a strict build.
     assert record.message.startswith("Building without the Run button: npm ")
     assert "\n" not in record.message
     assert addition.render(None, None) == ""
+    assert site.files == {}
     assert list((tmp_path / "cache").glob("*/*")) == []

@@ -25,12 +25,13 @@ export function createEditor({ parent, text, attributes, onRun, onChange }) {
       keymap.of([{ key: "Mod-Enter", run }, indentWithTab, ...defaultKeymap, ...historyKeymap]),
       history(),
       lineNumbers(),
+      EditorView.lineWrapping,
       pythonLanguage,
       language.indentUnit.of("    "),
       language.indentOnInput(),
       language.bracketMatching(),
       language.syntaxHighlighting(language.HighlightStyle.define(colours)),
-      EditorView.contentAttributes.of(attributes),
+      EditorView.contentAttributes.of({ ...attributes, tabindex: 0 }),
       EditorView.updateListener.of(({ docChanged, state }) => {
         if (docChanged) onChange(state.doc.toString());
       }),

@@ -8,28 +8,29 @@ from dataclasses import asdict
 from html import escape
 from pathlib import Path
 
-from sitegen import files
+from sitegen.drawing import PRICES
+from sitegen.files import Site, log
 from sitegen.playground.runtime import HERE, Runtime, Unavailable, prepare
 from sitegen.words import WORDS, Words
 from synaptum.literate.catalogue import Catalogue
 from synaptum.literate.labels import Language
+from synaptum.literate.page import Addition
 from synaptum.literate.parse import Example
 from synaptum.literate.process import MAX_OUTPUT_BYTES
 from synaptum.literate.run import Run
-from synaptum.literate.site import Addition
 
 OBSERVER = HERE / "observer.py"
 _ASSETS = "assets/playground"
 
 
-def playground(wheel: Path, catalogue: Catalogue, cache: Path) -> Addition:
+def playground(site: Site, wheel: Path, catalogue: Catalogue, cache: Path) -> Addition:
     try:
         runtime = prepare(wheel, cache)
     except Unavailable as error:
         # Not a warning, which --strict would turn into a failure.
-        files.log.info("Building without the Run button: %s.", error)
+        log.info("Building without the Run button: %s.", error)
         return Addition("command", lambda example, run: "", OBSERVER)
-    _publish(runtime)
+    _publish(site, runtime)
     packages = runtime.packages()
 
     def render(example: Example, run: Run) -> str:
@@ -50,14 +51,16 @@ def lacking(run: Run, packages: Collection[str], words: Words) -> str:
     return next((words.needs["package"].format(n) for n in used if n not in packages), "")
 
 
-def _publish(runtime: Runtime) -> None:
+def _publish(site: Site, runtime: Runtime) -> None:
     for file in [*runtime.files, *(HERE / "browser").glob("*.*")]:
-        files.write(f"{_ASSETS}/{file.name}", file.read_bytes())
+        site.write(f"{_ASSETS}/{file.name}", file.read_bytes())
     wheels = [*(wheel.name for wheel in runtime.wheels), f"../../{runtime.ours.name}"]
-    settings = {"wheels": wheels, "maxBytes": MAX_OUTPUT_BYTES}
-    files.write(f"{_ASSETS}/settings.json", json.dumps(settings))
-    files.config().extra_javascript.append(f"{_ASSETS}/panel.js")
-    files.config().extra_css.append(f"{_ASSETS}/panel.css")
+    large = [file for file in runtime.files if file.suffix in (".wasm", ".zip", ".whl")]
+    size = sum(file.stat().st_size for file in [*large, runtime.ours])
+    settings = {"wheels": wheels, "size": size, "maxBytes": MAX_OUTPUT_BYTES, "prices": PRICES}
+    site.write(f"{_ASSETS}/settings.json", json.dumps(settings))
+    site.scripts.append(f"{_ASSETS}/panel.js")
+    site.styles.append(f"{_ASSETS}/panel.css")
 
 
 def _panel(example: Example, language: Language) -> str:
@@ -66,13 +69,16 @@ def _panel(example: Example, language: Language) -> str:
     program = {"key": example.key, "source": example.source, "language": language}
     data = json.dumps({**program, "words": asdict(words)})
     return (
-        f'<div class="playground" data-example="{escape(data)}" data-search-exclude hidden>'
+        f'<section class="playground" data-example="{escape(data)}" data-search-exclude hidden>'
         '<div class="playground-bar">'
         f'<button type="button" class="playground-run">{words.run}</button>'
         f'<button type="button" class="playground-edit" aria-expanded="false">{words.edit}</button>'
         f'<button type="button" class="playground-reset" hidden>{words.reset}</button>'
-        f'<span class="playground-status" role="status">{words.idle}</span></div>'
+        f'<button type="button" class="playground-save" hidden>{words.save}</button>'
+        f'<span class="playground-status" role="status">{words.idle}</span>'
+        f'<progress class="playground-progress" aria-label="{words.loading}" hidden></progress>'
+        "</div>"
         f'<div class="playground-editor" hidden><p id="playground-keys">{words.keys}</p></div>'
         f'<div class="playground-output" role="region" aria-label="{words.output}" tabindex="0" '
-        'hidden></div><div class="playground-runs"></div></div>'
+        'hidden></div><div class="playground-runs"></div></section>'
     )

@@ -7,6 +7,7 @@ works in every browser, and runs tasks in the same order as on a desktop.
 
 import asyncio
 import io
+import json
 import logging
 import os
 import shutil
@@ -22,7 +23,7 @@ from typing import Any, ClassVar
 import pydantic.json_schema  # noqa: F401
 
 import synaptum.testing
-from synaptum import Observer, observe
+from synaptum import Observer, Price, observe
 from synaptum.literate.catalogue import Catalogue
 from synaptum.literate.run import portable
 from synaptum.literate.runs.drawing import draw
@@ -90,9 +91,9 @@ def run(key: str, source: str) -> str:
     return "raised" if Recorder.surprised else "finished"
 
 
-def drawn(language: str) -> str:
-    """The runs that the program made, as HTML."""
-    return "".join(draw(journals(Recorder.entries), "own", language))
+def drawn(language: str, prices: str) -> str:
+    """The runs that the program made, as HTML. The prices come as JSON."""
+    return "".join(draw(journals(Recorder.entries), "own", language, Price(**json.loads(prices))))
 
 
 def _execute(file: Path, source: str) -> bool:

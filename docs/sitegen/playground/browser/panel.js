@@ -1,4 +1,4 @@
-// The panel under "How to run it". Nothing more is downloaded until one of its buttons is pressed.
+// The panel under "How to run it". Nothing more is downloaded until the reader uses it.
 
 (() => {
   const here = document.currentScript.src;
@@ -9,8 +9,19 @@
   const part = (name) => panel.querySelector(`.playground-${name}`);
   const output = part("output");
   const runs = part("runs");
-  let source = original;
+  // Several sites may share one origin, and so one storage.
+  const shelf = `synaptum-playground ${new URL(key, here).pathname}`;
+  let source = stored((storage) => storage.getItem(shelf)) ?? original;
   let editor, running, spare;
+
+  // A browser may forbid storage or have no room in it. Edits then last as long as the page.
+  function stored(use) {
+    try {
+      return use(localStorage);
+    } catch {
+      return null;
+    }
+  }
 
   // Each run has a new interpreter, so that none sees what another left behind. The next one
   // starts up while the reader looks at the output.
@@ -27,6 +38,14 @@
     panel.dataset.state = state;
     part("status").textContent = words[state];
     part("run").textContent = running ? words.stop : words.run;
+    part("progress").hidden = state !== "loading" && state !== "starting";
+  }
+
+  function showProgress(share) {
+    const state = share < 1 ? "loading" : "starting";
+    if (share < 1) part("progress").value = share;
+    else part("progress").removeAttribute("value"); // There is no telling how long this takes.
+    if (panel.dataset.state !== state) show(state);
   }
 
   function run() {
@@ -37,10 +56,12 @@
     worker.postMessage({ key, source, language });
     runs.replaceChildren();
     output.textContent = "";
-    show("loading");
+    output.hidden = true;
+    showProgress(0);
   }
 
-  function receive({ printed, state, whole, drawn }) {
+  function receive({ printed, state, whole, drawn, progress }) {
+    if (progress !== undefined && !part("progress").hidden) showProgress(progress);
     // The view escapes all that a run holds, and the reader's own program made it.
     if (drawn) runs.innerHTML = drawn;
     if (whole !== undefined) output.textContent = whole;
@@ -58,6 +79,9 @@
     running = undefined;
     if (state !== "broken") spare = startWorker();
     output.hidden = !output.textContent;
+    keepAligned(output); // From reading.js.
+    const { top } = output.getBoundingClientRect(); // It has grown. Follow, unless the reader left.
+    if (top > 0 && top < innerHeight) output.scrollIntoView({ block: "nearest" });
     if (state === "failed" || state === "raised") output.scrollTop = output.scrollHeight;
     show(state);
   }
@@ -71,9 +95,15 @@
       onRun: run,
       onChange(text) {
         source = text;
-        part("reset").hidden = text === original;
+        stored((kept) => (text === original ? kept.removeItem(shelf) : kept.setItem(shelf, text)));
+        showButtons();
       },
     });
+  }
+
+  function showButtons() {
+    part("reset").hidden = source === original;
+    part("save").hidden = source === original && part("editor").hidden;
   }
 
   async function toggleEditor() {
@@ -84,14 +114,29 @@
     }
     const open = part("editor").toggleAttribute("hidden") === false;
     part("edit").setAttribute("aria-expanded", open);
-    if (open) editor.focus();
+    showButtons();
+    return open;
   }
 
-  part("run").onclick = () => (running ? finish("stopped") : run());
-  part("edit").onclick = toggleEditor;
+  function save() {
+    const href = URL.createObjectURL(new Blob([source], { type: "text/x-python" }));
+    Object.assign(document.createElement("a"), { href, download: key.split("/").pop() }).click();
+  }
+
+  part("run").onclick = ({ detail: clicks }) => {
+    if (clicks > 1) return; // The first click of a double click has already done what was meant.
+    if (running) finish("stopped");
+    else run();
+  };
+  part("edit").onclick = async () => (await toggleEditor()) && editor.focus();
+  part("save").onclick = save;
   part("reset").onclick = () => {
     editor.replace(original);
     part("run").focus(); // This button is now hidden.
   };
   panel.hidden = false;
+  if (source !== original) {
+    show("restored");
+    toggleEditor(); // So that the reader sees which program Run would run.
+  }
 })();

@@ -1,13 +1,35 @@
 // Starts Python, runs one program and reports what it prints. The page stops it by ending it.
 
+let progress = 0;
+
 async function download(name) {
   const response = await fetch(new URL(name, import.meta.url));
   if (!response.ok) throw new Error(`${name}: HTTP ${response.status}`);
   return response;
 }
 
+// Pyodide fetches its own files and reports nothing, so the bytes are counted on their way to it.
+function countDownloads(size) {
+  const fetchUncounted = fetch;
+  let received = 0;
+  async function count(reader) {
+    for (let chunk; !(chunk = await reader.read()).done; ) {
+      received += chunk.value.length;
+      postMessage({ progress: (progress = received / size) });
+    }
+  }
+  self.fetch = async (...request) => {
+    const response = await fetchUncounted(...request);
+    if (response.ok && /\.(wasm|zip|whl)$/.test(response.url)) {
+      count(response.clone().body.getReader()).catch(() => {}); // Its real reader fails too.
+    }
+    return response;
+  };
+}
+
 async function start() {
-  const { wheels, maxBytes } = await (await download("settings.json")).json();
+  const { wheels, size, ...settings } = await (await download("settings.json")).json();
+  countDownloads(size);
   const { loadPyodide } = await import("./pyodide.mjs");
   const [python, host, ...archives] = await Promise.all([
     loadPyodide({ env: { PYTHONHASHSEED: "0", COLUMNS: "80", NO_COLOR: "1" } }),
@@ -17,10 +39,10 @@ async function start() {
   const extractDir = python.runPython("import site; site.getsitepackages()[0]");
   for (const archive of archives) python.unpackArchive(archive, "wheel", { extractDir });
   python.runPython(host, { filename: "<host>" });
-  return { python, maxBytes };
+  return { python, ...settings };
 }
 
-function execute({ python, maxBytes }, { key, source, language }) {
+function execute({ python, maxBytes, prices }, { key, source, language }) {
   const printed = [];
   const decoder = new TextDecoder();
   function write(bytes) {
@@ -37,7 +59,8 @@ function execute({ python, maxBytes }, { key, source, language }) {
   postMessage({ state: "running" });
   const state = python.globals.get("run")(key, source);
   const whole = python.globals.get("displayed")(printed);
-  postMessage({ state, whole, drawn: python.globals.get("drawn")(language) });
+  const drawn = python.globals.get("drawn")(language, JSON.stringify(prices));
+  postMessage({ state, whole, drawn });
 }
 
 const started = start();
@@ -45,6 +68,7 @@ started.catch(() => {}); // It is reported when there is a program to run.
 
 onmessage = async ({ data }) => {
   let state = "broken";
+  postMessage({ progress });
   try {
     const runtime = await started;
     state = "failed"; // From here on, only the program can bring the interpreter down.

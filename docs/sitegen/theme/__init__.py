@@ -1,0 +1,1 @@
+"""What the site changes in Material for MkDocs: two hooks, and templates."""

@@ -1,0 +1,43 @@
+"""A MkDocs hook that keeps the search index to what a reader looks for: titles, prose and names.
+
+assets/search.js orders the results.
+"""
+
+from __future__ import annotations
+
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+from mkdocs.config.defaults import MkDocsConfig
+from mkdocs.plugins import event_priority
+
+_CODE_OR_OUTPUT = re.compile(r"<pre>.*?</pre>", re.DOTALL)
+# These say the same on every example's page.
+_EVERYWHERE = re.compile(
+    r"examples/.*#(how-to-run-it|what-it-prints|see-the-run|the-program|the-whole-file"
+    r"|como-ejecutarlo|lo-que-imprime|la-ejecucion-paso-a-paso|el-programa|el-archivo-completo)$"
+)
+_NOTE = re.compile(r"\A\s*<p>(This page is a program|Esta página es un programa).*?</p>", re.DOTALL)
+_LABELS = re.compile(r"\s*<code>.*", re.DOTALL)
+# For a word that is not a name, a guide or an example is the better answer.
+_REFERENCE_BOOST = 0.05
+
+
+@event_priority(-100)  # After the theme has written the index.
+def on_post_build(config: MkDocsConfig) -> None:
+    file = Path(config.site_dir, "search", "search_index.json")
+    index = json.loads(file.read_bytes())
+    index["docs"] = [
+        _short(each) for each in index["docs"] if not _EVERYWHERE.match(each["location"])
+    ]
+    file.write_text(json.dumps(index, ensure_ascii=False, separators=(",", ":")), encoding="utf-8")
+
+
+def _short(entry: dict[str, Any]) -> dict[str, Any]:
+    text = _NOTE.sub("", _CODE_OR_OUTPUT.sub(" ", entry["text"]))
+    entry["text"] = " ".join(text.split())
+    if entry["location"].startswith("reference/"):
+        entry |= {"title": _LABELS.sub("", entry["title"]), "boost": _REFERENCE_BOOST}
+    return entry
