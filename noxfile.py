@@ -54,7 +54,7 @@ def tests(session: nox.Session) -> None:
 
 @nox.session
 def browser(session: nox.Session) -> None:
-    """Build the site and use it in Chromium, which must be on the PATH."""
+    """Build the site and use it in Chromium, which must be on the PATH, and in Firefox."""
     install(session, "browser", "docs", "test")
     session.run("pytest", "tests/browser", *session.posargs)
 

@@ -52,7 +52,7 @@ WORDS: dict[Language, Words] = {
     "en": Words(
         in_a_clone="In a clone",
         this_site="In the commands, replace THIS_SITE with the address of this site's home page.",
-        with_a_model="With a real model",
+        with_a_model="Real model",
         live="A script stands in for the model until you [name a real one](/guides/models.md) in "
         "`SYNAPTUM_BASE_URL`. The commands stay the same, and the answers will differ.",
         panel=Panel(
@@ -95,7 +95,7 @@ WORDS: dict[Language, Words] = {
         in_a_clone="En un clon",
         this_site="En los comandos, sustituye THIS_SITE por la dirección de la página de inicio "
         "de este sitio.",
-        with_a_model="Con un modelo real",
+        with_a_model="Modelo real",
         live="Un guion hace de modelo hasta que "
         "[indiques uno real](/es/index.md#usa-un-modelo-real) en `SYNAPTUM_BASE_URL`. Los comandos "
         "son los mismos, y las respuestas serán otras.",

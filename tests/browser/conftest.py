@@ -5,7 +5,6 @@ import shutil
 import subprocess
 import sys
 import threading
-from dataclasses import dataclass
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -13,7 +12,8 @@ from pathlib import Path
 import pytest
 from playwright.async_api import async_playwright, expect
 
-PROJECT = Path(__file__).parents[2]
+from tests.browser.sites import FIRST, PROJECT, Site
+
 # Only a bound on how long a failure takes to show: Python starts slowly on a busy machine.
 PATIENCE_MS = 60_000
 OFFLINE = [
@@ -22,19 +22,25 @@ OFFLINE = [
     "--disable-quic",
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 ]
+FIREFOX_OFFLINE = {"network.dns.disabled": True, "network.proxy.type": 0}
 
 expect.set_options(timeout=PATIENCE_MS)
-
-
-@dataclass(frozen=True)
-class Site:
-    folder: Path
-    url: str
 
 
 class Quiet(SimpleHTTPRequestHandler):
     def log_message(self, *_):
         """The tests watch requests from the browser's side."""
+
+    def send_error(self, code, *rest):
+        """A missing page gets the 404.html of the site that it is in."""
+        pages = (folder / "404.html" for folder in Path(self.translate_path(self.path)).parents)
+        if code != 404 or not (page := next(filter(Path.is_file, pages), None)):
+            return super().send_error(code, *rest)
+        self.send_response(code)
+        self.send_header("Content-Type", "text/html")
+        self.end_headers()
+        if self.command == "GET":
+            self.wfile.write(page.read_bytes())
 
 
 @pytest.fixture(scope="session")
@@ -58,12 +64,52 @@ def site(host):
     return built
 
 
+@pytest.fixture(scope="session")
+def bare_site(host, tmp_path_factory):
+    """A site with one example, and no SITE_URL, npm or cache. A plain command writes its pages."""
+    built = Site(host.folder / "my $ite/v1", f"{host.url}my%20$ite/v1/")
+    copy = tmp_path_factory.mktemp("project")
+    for folder in ("docs", "src"):
+        shutil.copytree(PROJECT / folder, copy / folder)
+    for file in ("mkdocs.yml", "pyproject.toml", "README.md", f"{FIRST}.py"):
+        (copy / file).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(PROJECT / file, copy / file)
+    env = {k: v for k, v in os.environ.items() if k != "SITE_URL"} | {"PATH": ""}
+
+    def python(*arguments):
+        command = [sys.executable, *arguments]
+        done = subprocess.run(command, cwd=copy, env=env, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+        return done.stderr
+
+    assert "npm is not installed" in python("docs/generate.py", "written")
+    assert "## What it prints" in (copy / f"written/docs/{FIRST}.md").read_text(encoding="utf-8")
+    shutil.rmtree(copy / "examples")  # From here on, nothing is generated.
+    python("-m", "mkdocs", "build", "-f", "written/mkdocs.yml", "-d", built.folder)
+    return built
+
+
 @pytest.fixture
-async def browser():
-    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
-    assert chromium, "These tests need `chromium` on the PATH. On Debian: apt install chromium"
+def engine():
+    """A test marked with BOTH_BROWSERS also gets "firefox"."""
+    return "chromium"
+
+
+@pytest.fixture
+async def browser(engine):
     async with async_playwright() as playwright:
-        yield await playwright.chromium.launch(executable_path=chromium, args=OFFLINE)
+        if engine == "chromium":
+            chromium = shutil.which("chromium") or shutil.which("chromium-browser")
+            assert chromium, "These tests need `chromium` on the PATH: apt install chromium"
+            launch = playwright.chromium.launch(executable_path=chromium, args=OFFLINE)
+        elif firefox := shutil.which("firefox-esr") or shutil.which("firefox"):
+            # This channel drives an ordinary Firefox, in place of Playwright's own build.
+            options = {"channel": "moz-firefox", "firefox_user_prefs": FIREFOX_OFFLINE}
+            launch = playwright.firefox.launch(executable_path=firefox, **options)
+        else:
+            pytest.skip("Firefox is not on the PATH: apt install firefox-esr")
+        async with await launch as browser:
+            yield browser
 
 
 @pytest.fixture

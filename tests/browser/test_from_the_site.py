@@ -1,13 +1,12 @@
 """A reader who has only the site copies its commands into a shell, in an empty folder.
 
-This runs the shell blocks of docs/index.md and docs/guides/install.md. Synaptum comes from the
-site, and its dependencies from the registry that pip and uv are set up to use.
+This runs the shell blocks of docs/index.md, docs/es/index.md and docs/guides/install.md. Synaptum
+comes from the site, and its dependencies from the registry that pip and uv are set up to use.
 """
 
 import html
 import os
 import re
-import shutil
 import subprocess
 import sys
 import tomllib
@@ -16,8 +15,8 @@ from pathlib import Path
 import pytest
 from uv import find_uv_bin
 
-PROJECT = Path(__file__).parents[2]
-FIRST = "examples/agents/01_one_agent_one_tool"
+from tests.browser.sites import FIRST, PROJECT
+
 WITH_PACKAGES = "examples/agents/18_traces"
 INSTALLERS = ["uv", "pip"]
 
@@ -43,23 +42,6 @@ def shell(tmp_path):
 
     run.folder = folder
     return run
-
-
-@pytest.fixture(scope="module")
-def bare_site(host, tmp_path_factory):
-    """The address of a site with one example, built with no SITE_URL, no npm and no cache."""
-    copy = tmp_path_factory.mktemp("project")
-    for folder in ("docs", "src"):
-        shutil.copytree(PROJECT / folder, copy / folder)
-    for file in ("mkdocs.yml", "pyproject.toml", "README.md", f"{FIRST}.py"):
-        (copy / file).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copy(PROJECT / file, copy / file)
-    command = [sys.executable, "-m", "mkdocs", "build", "-d", host.folder / "my $ite/v1"]
-    env = {k: v for k, v in os.environ.items() if k != "SITE_URL"} | {"PATH": ""}
-    done = subprocess.run(command, cwd=copy, env=env, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    assert "npm is not installed" in done.stderr
-    return f"{host.url}my%20$ite/v1/"
 
 
 async def copied(tab, page, installer):
@@ -99,9 +81,14 @@ async def test_from_the_home_page_to_a_project_with_an_extra(tab, site, shell, i
 
 
 @pytest.mark.parametrize("installer", INSTALLERS)
+async def test_from_the_spanish_page_to_a_project(tab, shell, installer):
+    assert "1 passed" in shell(await copied(tab, "es/", installer))
+
+
+@pytest.mark.parametrize("installer", INSTALLERS)
 async def test_an_example_that_needs_packages_prints_what_its_page_shows(tab, shell, installer):
     printed = shell(await copied(tab, f"{WITH_PACKAGES}/", installer))
-    shown = await tab.locator(".language-text code").all_text_contents()
+    shown = await tab.locator(".example-output + * code").all_text_contents()
     lines = "".join(shown).splitlines()
     assert len(lines) > 3
     assert set(lines) <= {*printed.splitlines(), ""}
@@ -122,7 +109,7 @@ async def test_the_quickstart_installs_the_command(tab, shell):
 
 
 async def test_a_site_built_without_its_address_or_npm_still_installs(browser, bare_site, shell):
-    tab = await browser.new_page(base_url=bare_site)
+    tab = await browser.new_page(base_url=bare_site.url)
     assert "1 passed" in shell(await copied(tab, ".", "uv"))
     assert "Northpost" in shell(await copied(tab, f"{FIRST}/", "uv"))
     assert "THIS_SITE" not in await tab.locator("article").inner_text()
@@ -135,7 +122,7 @@ async def test_without_javascript_the_address_is_there_or_explained(browser, sit
     text = await tab.locator("body").inner_text()
     assert f'"synaptum @ {wheel_of(site)}"' in text
     assert "replace THIS_SITE" not in text
-    await tab.goto(bare_site + page)
+    await tab.goto(bare_site.url + page)
     text = await tab.locator("body").inner_text()
     assert text.index("replace THIS_SITE with") < text.index('"synaptum @ THIS_SITE/synaptum-')
 
@@ -162,14 +149,14 @@ async def test_download_saves_the_file(tab):
 @pytest.mark.parametrize(
     ("page", "says", "never"),
     [
-        (FIRST, "asks a live model", "synaptum["),
+        (FIRST, "name a real one", "synaptum["),
         ("examples/agents/13_a_cache_regression", "In a clone", "model"),
         ("examples/agents/17_an_agent_over_a2a", "synaptum[a2a] @", "[mcp]"),
-        ("examples/es/01_bucle", "consulta a un modelo real", "In a clone"),
+        ("examples/es/01_bucle", "indiques uno real", "In a clone"),
     ],
 )
 async def test_how_to_run_it_is_true_for_its_page(tab, page, says, never):
     await tab.goto(f"{page}/")
-    section = "".join(await tab.locator(".tabbed-set, .tabbed-set + p").all_text_contents())
+    section = "".join(await tab.locator(".tabbed-set").all_text_contents())
     assert says in section
     assert never not in section

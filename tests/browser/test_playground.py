@@ -1,15 +1,16 @@
 """Editing and running examples in the page, in the real Pyodide."""
 
+import asyncio
 import re
-from pathlib import Path
 from textwrap import dedent
 
 import pytest
 from playwright.async_api import expect
 
 from synaptum.literate.catalogue import Catalogue
+from tests.browser.sites import BOTH_BROWSERS, PROJECT
 
-EXAMPLES = Catalogue.at(Path(__file__).parents[2] / "examples").examples()
+EXAMPLES = Catalogue.at(PROJECT / "examples").examples()
 FIRST = "examples/agents/01_one_agent_one_tool/"
 ENDED = re.compile("finished|failed|raised|flooded|broken")
 
@@ -76,6 +77,55 @@ async def test_an_edit_changes_the_output_and_reset_brings_it_back(tab):
     assert await outcome(tab) == ("finished", await published(tab))
 
 
+@BOTH_BROWSERS
+async def test_edits_outlive_the_page_until_they_are_reset(tab):
+    editor, reset = tab.get_by_role("textbox", name="The program"), tab.locator(".playground-reset")
+    await tab.goto(FIRST)
+    await tab.get_by_role("button", name="Edit", exact=True).click()
+    await editor.press_sequentially("# mine")
+    await tab.goto("examples/agents/02_a_typed_answer/")
+    await expect(tab.locator(".playground-run")).to_be_visible()
+    await expect(reset).to_be_hidden()
+    await tab.goto(FIRST)
+    await tab.reload()
+    await expect(editor).to_contain_text("# mine")
+    await expect(tab.locator(".playground-status")).to_contain_text("Your edits are back")
+    await reset.click()
+    await expect(editor).not_to_contain_text("# mine")
+    await tab.reload()
+    await expect(tab.locator(".playground-status")).to_contain_text("It runs in your browser")
+
+
+async def test_an_edited_program_can_be_downloaded(tab):
+    await tab.goto(FIRST)
+    await tab.get_by_role("button", name="Edit", exact=True).click()
+    await tab.get_by_role("textbox", name="The program").fill("print('año')")
+    async with tab.expect_download() as saving:
+        await tab.get_by_role("button", name="Download").click()
+    download = await saving.value
+    assert download.suggested_filename == "01_one_agent_one_tool.py"
+    assert (await download.path()).read_text(encoding="utf-8") == "print('año')"
+
+
+async def test_a_double_click_runs_with_progress_and_output_in_view_in_spanish_too(tab):
+    held = asyncio.Queue()
+    await tab.context.route("**/*.wasm", held.put, times=1)
+    await tab.goto("examples/es/01_bucle/")
+    run = tab.get_by_role("button", name="Ejecutar aquí")
+    await run.evaluate("button => button.scrollIntoView({block: 'end'})")
+    await run.dblclick()
+    await tab.wait_for_function("document.querySelector('.playground-progress').position > 0")
+    await expect(tab.locator(".playground-progress")).to_be_visible()
+    await expect(tab.locator(".playground-status")).to_have_text("Descargando Python…")
+    await (await held.get()).continue_()
+    await expect(tab.locator(".playground-status")).to_have_text("Ha terminado.")
+    await expect(tab.locator(".playground-output")).to_be_in_viewport(ratio=0.9)
+    own = tab.locator(".playground-runs .sr-run").first
+    await expect(own).to_have_attribute("lang", "es")
+    shown = tab.locator(".sr-run:not(.playground *)").first
+    assert await own.inner_text() == await shown.inner_text()
+
+
 async def test_endless_programs_are_stopped_and_the_next_one_runs(tab):
     await tab.goto(FIRST)
     await start(tab, "print('spinning')\nwhile True: pass")
@@ -106,6 +156,7 @@ async def test_an_error_names_its_line_and_leaves_nothing_for_the_next_run(tab):
     assert await outcome(tab) == ("failed", "[] False\nBye")
 
 
+@BOTH_BROWSERS
 async def test_a_tool_that_raises_shows_its_line_and_is_marked_in_the_readers_own_run(tab):
     await tab.goto(FIRST)
     source = await tab.locator(".whole-file code").text_content()

@@ -1,10 +1,13 @@
-"""The view of a run, in Chromium."""
+"""The view of a run, in a browser."""
+
+import re
 
 import pytest
 from playwright.async_api import expect
 
 from synaptum import MemoryCheckpointer
 from synaptum.reports import html
+from tests.browser.sites import BOTH_BROWSERS
 from tests.reports.scenes import hostile, incident, long_run
 
 
@@ -26,6 +29,22 @@ async def test_a_thousand_turns_open_and_link_without_scripts(browser, tmp_path)
     await turn.locator("a").click()
     await expect(result).to_be_in_viewport()
     await expect(result).to_contain_text("end of 749.")
+
+
+@BOTH_BROWSERS
+async def test_the_verdict_a_bar_and_an_approval_each_lead_to_their_step(tab):
+    await tab.goto("examples/agents/10_context_economy/")
+    run = tab.locator(".sr-run").first
+    await expect(run.locator(".sr-verdict")).to_contain_text(re.compile("cost most.*of read_log"))
+    await run.locator(".sr-verdict a").click()
+    await expect(run.locator("[open] > summary")).to_contain_text(re.compile(r"turn 2.* in .*0\.0"))
+    await expect(run.locator("[open] .sr-said:has(.sr-new)")).to_contain_text("read_log")
+    await run.locator(".sr-chart").first.locator("svg a").last.click()
+    await expect(run.locator("[open] > summary", has_text="turn 3")).to_be_in_viewport()
+
+    await tab.goto("examples/guarantees/03_an_approval_from_another_process/")
+    await run.locator(".sr-shortcuts", has_text="Approvals").get_by_role("link").first.click()
+    await expect(run.locator("[open] > summary", has_text="approval")).to_be_in_viewport()
 
 
 async def test_hostile_text_does_nothing_even_with_no_policy(browser, tmp_path):

@@ -1,38 +1,38 @@
 """Every page of the built site, as a reader's browser sees it."""
 
-import re
 from importlib import import_module
 from urllib.parse import unquote, urldefrag
 
 from playwright.async_api import expect
 
-from sitegen.public import PUBLIC
+from sitegen.public import modules_in
+from tests.browser.sites import PROJECT
 
 PHONE = {"width": 360, "height": 740}
-SURVEY = """() => ({
+SURVEY = """async () => ({
+    drawn: await new Promise(done => requestAnimationFrame(() => requestAnimationFrame(done))),
     links: [...document.querySelectorAll("a[href]")].map(a => new URL(a.getAttribute("href"),
         document.baseURI).href),
     ids: [...document.querySelectorAll("[id]")].map(element => element.id),
     overflow: document.documentElement.scrollWidth - document.documentElement.clientWidth,
+    cutUnseen: [...document.querySelectorAll(".md-content :is(pre > code, div:has(> * > table))")]
+        .filter(box => box.checkVisibility() && box.scrollWidth - box.clientWidth > 2)
+        .filter(box => !box.matches("[data-more]")).length,
 })"""
 
 
-def file_at(site, url):
-    path = unquote(url.removeprefix(site.url))
-    return site.folder / (path + "index.html" if url.endswith("/") else path)
-
-
-async def test_no_page_has_an_error_a_dead_link_or_is_wider_than_a_phone(tab, site):
+async def test_no_page_has_an_error_a_dead_link_or_hides_something_on_a_phone(tab, site):
     await tab.set_viewport_size(PHONE)
     pages = {}
     for file in sorted(site.folder.rglob("*.html")):
         await tab.goto(file.relative_to(site.folder).as_posix().removesuffix("index.html") or ".")
         pages[file] = await tab.evaluate(SURVEY)
     assert [file for file, page in pages.items() if page["overflow"] > 0] == []
+    assert [file for file, page in pages.items() if page["cutUnseen"]] == []
 
     def is_dead(link):
         url, anchor = urldefrag(link)
-        target = file_at(site, url)
+        target = site.file_at(url)
         return not target.is_file() or (anchor and unquote(anchor) not in pages[target]["ids"])
 
     links = {(file, link) for file, page in pages.items() for link in page["links"]}
@@ -62,28 +62,10 @@ async def test_an_example_and_the_reference_link_to_each_other(tab):
 
 
 async def test_the_reference_has_every_public_name_and_no_private_one(tab):
-    for module in PUBLIC:
+    for module in modules_in(PROJECT / "src"):
         await tab.goto(f"reference/{module}/")
         described = await tab.locator("h3 .doc-object-name").all_text_contents()
         elsewhere = await tab.locator("p:has-text('It also exports') code").all_text_contents()
         assert sorted(described + elsewhere) == sorted(import_module(module).__all__)
         members = await tab.locator(".doc-object-name").all_text_contents()
         assert [name for name in members if name.startswith("_")] == []
-
-
-async def test_search_finds_a_name_in_the_reference(tab):
-    await tab.goto(".")
-    await tab.get_by_role("textbox", name="Search").press_sequentially("require_approval")
-    found = tab.locator(".md-search-result a[href*='#synaptum.policies.require_approval']")
-    await expect(found.first).to_be_attached()
-
-
-def test_llms_txt_leads_to_every_guide_and_example(site):
-    listing = (site.folder / "llms.txt").read_text(encoding="utf-8")
-    targets = {file_at(site, url) for url in re.findall(r"^- \[.+?\]\((\S+)\)", listing, re.M)}
-    examples = set(site.folder.glob("examples/**/*.py"))
-    assert targets > examples | set(site.folder.glob("guides/*/index.html"))
-    assert [target for target in targets if not target.is_file()] == []
-    whole = (site.folder / "llms-full.txt").read_text(encoding="utf-8")
-    assert all(file.read_text(encoding="utf-8").rstrip() in whole for file in examples)
-    assert not (site.folder / "sitegen").exists()

@@ -1,0 +1,111 @@
+"""Every kind of page can be read: on a phone, in either theme, with a screen reader, in Spanish."""
+
+import re
+import subprocess
+
+import pytest
+from playwright.async_api import expect
+
+from tests.browser.sites import BOTH_BROWSERS, FIRST
+
+AXE = "axe-core@4.14.1"
+PHONE, LAPTOP = {"width": 375, "height": 740}, {"width": 1280, "height": 800}
+KINDS = [
+    ".",
+    "es/",
+    "404.html",
+    "examples/",
+    f"{FIRST}/",
+    "examples/agents/15_a_child_that_needs_approval/",
+    "examples/es/01_bucle/",
+    "guides/command-line/",
+    "guides/performance/",
+    "reference/",
+    "reference/synaptum.control/",
+]
+SERIOUS = """async () => (await axe.run({resultTypes: ["violations"]})).violations
+    .filter(({impact}) => impact === "serious" || impact === "critical")
+    .flatMap(({id, nodes}) => nodes.slice(0, 3).map(node => `${id}: ${node.html}`))"""
+# How many lines the browser draws for each line that has columns, in the page's output.
+ROWS = """outputs => outputs.flatMap(output => {
+    const text = document.createTreeWalker(output, NodeFilter.SHOW_TEXT).nextNode();
+    return [...text.data.matchAll(/^.*\\S {2,}\\S.*$/gm)].map(({0: line, index}) => {
+        const range = new Range();
+        range.setStart(text, index);
+        range.setEnd(text, index + line.length);
+        return new Set([...range.getClientRects()].map(box => box.top)).size;
+    });
+})"""
+
+
+@pytest.fixture(scope="session")
+def axe(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("axe")
+    quietly = ["--no-audit", "--no-fund", "--no-update-notifier", "--ignore-scripts"]
+    subprocess.run(["npm", "install", "--prefix", folder, *quietly, AXE], check=True)
+    return folder / "node_modules/axe-core/axe.min.js"
+
+
+@pytest.mark.parametrize(("theme", "size"), [("light", LAPTOP), ("dark", PHONE)])
+async def test_axe_finds_nothing_serious_on_any_kind_of_page(tab, axe, theme, size):
+    await tab.emulate_media(color_scheme=theme)
+    await tab.set_viewport_size(size)
+    found = {}
+    for page in KINDS:
+        await tab.goto(page)
+        if page == f"{FIRST}/":
+            await tab.get_by_role("button", name="Edit", exact=True).click()
+            await expect(tab.get_by_role("textbox", name="The program")).to_be_visible()
+        await tab.locator(".sr-step").evaluate_all("all => all.forEach(step => step.open = true)")
+        await tab.add_script_tag(path=axe)
+        found[page] = await tab.evaluate(SERIOUS)
+    assert {page: faults for page, faults in found.items() if faults} == {}
+
+
+@BOTH_BROWSERS
+async def test_a_line_of_100_characters_fits_a_laptop(tab):
+    await tab.set_viewport_size(LAPTOP)
+    await tab.goto(f"{FIRST}/")
+    code = tab.locator(".language-python code").first
+    hidden = "(code, n) => (code.textContent = '7'.repeat(n), code.scrollWidth - code.clientWidth)"
+    assert await code.evaluate(hidden, 100) == 0
+    assert await code.evaluate(hidden, 200) > 0
+
+
+@BOTH_BROWSERS
+async def test_on_a_phone_columns_stay_aligned_and_an_arrow_shows_until_the_end(tab):
+    await tab.set_viewport_size(PHONE)
+    await tab.goto("examples/agents/10_context_economy/")
+    assert set(await tab.locator(".language-text code").evaluate_all(ROWS)) == {1}
+    cut = await tab.locator(".language-text [data-more]").first.element_handle()
+    arrow = "code => getComputedStyle(code.parentNode, '::after').content.includes('→')"
+    assert await cut.evaluate(arrow)
+    await cut.evaluate("code => code.scrollTo(code.scrollWidth, 0)")
+    await tab.wait_for_function(f"code => !({arrow})(code)", arg=cut)
+
+
+@pytest.mark.parametrize("page", ["es/", "examples/es/01_bucle/"])
+async def test_a_spanish_page_shares_no_wording_with_an_english_one(tab, page):
+    wording = """() => [...document.querySelectorAll("body :not(script, style, pre *, code)")]
+        .flatMap(each => [
+            ...[...each.childNodes].filter(node => node.nodeType === 3).map(node => node.data),
+            ...["title", "aria-label", "placeholder"].map(name => each.getAttribute(name) ?? ""),
+        ]).map(text => text.trim()).filter(text => /[a-z]{3}/.test(text))"""
+
+    async def said(page, language):
+        await tab.goto(page)
+        await expect(tab.locator("html")).to_have_attribute("lang", language)
+        return set(await tab.evaluate(wording))
+
+    english = await said(".", "en") | await said("examples/guarantees/01_the_loop/", "en")
+    assert {"Search", "Copy to clipboard", "Run it here", "turn 1"} < english
+    assert await said(page, "es") & english <= {"Synaptum", "Español", "pip", "final", "logo"}
+
+
+async def test_the_reference_marks_async_and_explains_arguments_and_errors(tab):
+    await tab.goto("reference/synaptum.control/")
+    approve = tab.locator(".doc-object", has=tab.locator('[id="synaptum.control.approve"]'))
+    await expect(approve.locator(".doc-label")).to_have_text("async")
+    await expect(approve).to_contain_text(re.compile(r"Parameters:.*\barguments\b.*Raises:", re.S))
+    await tab.goto("reference/synaptum/")
+    await expect(tab.locator('[id="synaptum.Agent.run_sync"]')).not_to_contain_text("async")
