@@ -20,7 +20,9 @@ SETUP = {
     "groq": ("GROQ_API_KEY", "GROQ_BASE_URL", "", "/openai/v1/chat/completions"),
     "mistral": ("MISTRAL_API_KEY", "MISTRAL_BASE_URL", "", "/v1/chat/completions"),
     "deepseek": ("DEEPSEEK_API_KEY", "DEEPSEEK_BASE_URL", "", "/chat/completions"),
-    "openrouter": ("OPENROUTER_API_KEY", "OPENROUTER_BASE_URL", "/api/v1", "/api/v1/chat/completions"),
+    "openrouter": (
+        "OPENROUTER_API_KEY", "OPENROUTER_BASE_URL", "/api/v1", "/api/v1/chat/completions",
+    ),
 }  # fmt: skip
 ANSWER = '{"city": "Lima"}'
 
