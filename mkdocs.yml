@@ -79,7 +79,6 @@ extra_javascript:
   - assets/reading.js
 
 hooks:
-  - docs/generate.py
   - docs/sitegen/theme/language.py
   - docs/sitegen/theme/search.py
 
@@ -90,6 +89,8 @@ plugins:
   - search:
       # So that `control.approve(` and "Ollama," are found by their words.
       separator: '[\s\-,:;!?=\[\]()"`/]+|\.(?!\d)|&[lg]t;'
+  - gen-files:
+      scripts: [docs/generate.py]
   - mkdocstrings:
       handlers:
         python:

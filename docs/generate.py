@@ -1,7 +1,7 @@
 """Make the pages that nobody writes by hand.
 
-MkDocs runs this file as a hook. As a command, `python docs/generate.py FOLDER`, it writes the whole
-site there as Markdown, with a mkdocs.yml that has nothing left to generate.
+The gen-files plugin runs this on every build. As a command, `python docs/generate.py FOLDER`, it
+writes the whole site there as Markdown, with a mkdocs.yml that has nothing left to generate.
 """
 
 from __future__ import annotations
@@ -16,28 +16,27 @@ from pathlib import Path
 from mkdocs.config import load_config
 from mkdocs.config.defaults import MkDocsConfig
 from mkdocs.exceptions import PluginError
-from mkdocs.structure.files import File, Files
-
-from sitegen.build import generate
-from sitegen.files import Site, log
-from synaptum.literate import ExampleError
+from mkdocs_gen_files.editor import FilesEditor
 
 PROJECT = Path(__file__).resolve().parents[1]
-_is_serving = False
+if str(PROJECT / "docs") not in sys.path:  # `mkdocs serve` runs this many times in one process.
+    sys.path.append(str(PROJECT / "docs"))
+
+from sitegen.build import generate  # noqa: E402
+from sitegen.files import Site, log  # noqa: E402
+from synaptum.literate import ExampleError  # noqa: E402
+from synaptum.literate.site import is_serving  # noqa: E402
+
+_PLUGIN = "  - gen-files:\n      scripts: [docs/generate.py]\n"
 
 
-def on_startup(command: str, dirty: bool) -> None:
-    global _is_serving
-    _is_serving = command == "serve"
-
-
-def on_files(files: Files, config: MkDocsConfig) -> None:
-    site = _generated(config)
+def _add_to_the_build() -> None:
+    editor = FilesEditor.current()
+    site = _generated(editor.config)
     for name, content in site.files.items():
-        if by_hand := files.get_file_from_path(name):
-            files.remove(by_hand)
-        files.append(File.generated(config, name, content=content))
-    config.update(_settings(site, config))
+        with editor.open(name, "wb") as file:
+            file.write(content)
+    editor.config.update(_settings(site, editor.config))
 
 
 def _generated(config: MkDocsConfig) -> Site:
@@ -47,7 +46,7 @@ def _generated(config: MkDocsConfig) -> Site:
         generate(site)
     except ExampleError as error:
         raise PluginError(str(error)) from None
-    if site.failures and not _is_serving:
+    if site.failures and not is_serving():
         raise PluginError(site.failures)
     if site.failures:  # The preview goes on, and their pages show what went wrong.
         log.error(site.failures)
@@ -71,9 +70,9 @@ def _write(folder: Path) -> None:
     for name, content in site.files.items():
         (folder / "docs" / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / "docs" / name).write_bytes(content)
-    shutil.copy(PROJECT / "mkdocs.yml", folder / "base.yml")
-    hooks = [name for name in map(str, config.hooks) if name != "docs/generate.py"]
-    settings = {"INHERIT": "base.yml", "hooks": hooks, "watch": [], **_settings(site, config)}
+    ours = (PROJECT / "mkdocs.yml").read_text(encoding="utf-8")
+    (folder / "base.yml").write_text(ours.replace(_PLUGIN, ""), encoding="utf-8")
+    settings = {"INHERIT": "base.yml", "watch": [], **_settings(site, config)}
     (folder / "mkdocs.yml").write_text(json.dumps(settings, indent=2))  # JSON is YAML too.
 
 
@@ -93,3 +92,4 @@ def main() -> str | None:
 
 if __name__ == "__main__":
     sys.exit(main())
+_add_to_the_build()

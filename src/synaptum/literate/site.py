@@ -49,7 +49,7 @@ def publish(examples: str = "examples", *, additions: Sequence[Addition] = ()) -
     if config.nav:
         config.nav = navigation(catalogue, written.keys, config.nav)
     if written.failures:
-        if not _serving():
+        if not is_serving():
             raise PluginError(written.failures)
         log.error(written.failures)
     return written.published
@@ -66,7 +66,7 @@ def _write(name: str, content: bytes) -> None:
         file.write(content)
 
 
-def _serving() -> bool:
+def is_serving() -> bool:
     # MkDocs tells plugins which command is running, but not their scripts.
     context = click.get_current_context(silent=True)
     return context is not None and context.info_name == "serve"
