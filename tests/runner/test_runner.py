@@ -108,3 +108,16 @@ async def test_a_run_that_kills_its_process_is_failed_in_the_end_and_its_neighbo
         assert deaths == MOST_TAKEOVERS
         assert "may be what kills them" in (await store.load("poison")).error
         assert [(await store.load(each)).answer for each in "ab"] == ["fine", "fine"]
+
+
+async def test_make_session_can_read_the_tags_that_a_new_run_was_submitted_with():
+    async def make_session(run_id, store):
+        customer = (await store.load(run_id)).tags["customer"]
+        return Session(run_id, FakeGateway(f"Hello, {customer}."), store)
+
+    runner = Runner(MemoryCheckpointer(), Agent("desk"), make_session)
+    assert not runner.is_running
+    async with runner:
+        assert runner.is_running
+        run_id = await runner.submit("desk", "Hi", tags={"customer": "42"})
+        assert (await runner.follow(run_id)).output == "Hello, 42."

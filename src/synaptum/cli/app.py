@@ -14,7 +14,7 @@ from typing import Annotated, Any, NoReturn
 import typer
 
 from synaptum import SynaptumError
-from synaptum.cli import costing, deciding, listings, moving, reading, scaling, terminal
+from synaptum.cli import costing, deciding, listings, moving, reading, scaling, serve, terminal
 from synaptum.cli.new import new
 from synaptum.cli.script import script
 
@@ -37,6 +37,7 @@ _COMMANDS: dict[str, Callable[..., Any]] = {
     "import": moving.import_,
     "delete": moving.delete,
     "prune": listings.prune,
+    "serve": serve.serve,
     "worker": scaling.worker,
     "submit": scaling.submit,
     "new": new,

@@ -50,7 +50,7 @@ def worker(
     If the module has make_session(run_id, store), it makes each run's Session.
     """
     # Imported outside the event loop, since a module may start one of its own.
-    module, found = _find(target)
+    module, found = find_target(target)
     make_session = getattr(module, "make_session", None)
 
     async def work() -> None:
@@ -116,7 +116,7 @@ async def _until_cancelled(runner: Runner) -> None:
         await asyncio.Event().wait()
 
 
-def _find(target: str) -> tuple[ModuleType, Any]:
+def find_target(target: str) -> tuple[ModuleType, Any]:
     path, _, name = target.rpartition(":")
     if not all(part.isidentifier() for part in (*path.split("."), name)) or path.endswith(".py"):
         raise CommandError(
@@ -128,7 +128,7 @@ def _find(target: str) -> tuple[ModuleType, Any]:
     except Exception as error:
         if isinstance(error, ModuleNotFoundError) and f"{path}.".startswith(f"{error.name}."):
             raise CommandError(
-                f"There is no module {path!r}. Start the worker in its folder, or install it."
+                f"There is no module {path!r}. Run this in its folder, or install it."
             ) from None
         raise CommandError(f"Importing {path} failed.\n{traceback.format_exc().rstrip()}") from None
     if not hasattr(module, name):

@@ -55,7 +55,8 @@ class Runner:
         agents: The agents and workflows whose runs to take. Their sub-agents need no listing.
         make_session: A function, plain or async, from a run's id and the store to its `Session`.
             It is called whenever the run is taken up. By default, the model is the one that the
-            environment names, and there are no `deps`.
+            environment names, and there are no `deps`. It may read the run's tags, with
+            `store.load(run_id)`.
         concurrency: How many runs to work on at once. A run that is waiting does not count.
 
     Attributes:
@@ -85,6 +86,11 @@ class Runner:
         self._reserved = 0
         self._looking: asyncio.Task[None] | None = None
         self._context = contextvars.Context()
+
+    @property
+    def is_running(self) -> bool:
+        """Whether it is inside its `async with`."""
+        return self._looking is not None
 
     async def __aenter__(self) -> Self:
         if self._looking is not None:

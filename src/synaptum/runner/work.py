@@ -27,6 +27,7 @@ from synaptum.values.errors import (
     RunBusy,
     RunCancelled,
     RunFailed,
+    RunNotFound,
     Suspended,
     SynaptumError,
 )
@@ -58,7 +59,10 @@ class Work:
         self._is_stopping = self._is_marked = False
 
     async def tags(self) -> Mapping[str, str]:
-        return (await self._made_session()).tags if self._make_session else {}
+        try:
+            return (await self._made_session()).tags if self._make_session else {}
+        except RunNotFound:  # It reads the run, for its tags say, so it is asked once there is one.
+            return {}
 
     def stop(self, *, at_once: bool) -> None:
         self._is_stopping = True

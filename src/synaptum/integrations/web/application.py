@@ -1,0 +1,147 @@
+"""The ASGI application: its routes, its errors and the console's files."""
+
+from __future__ import annotations
+
+import functools
+import logging
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import asynccontextmanager, nullcontext
+from importlib.resources import files
+from typing import Any
+
+import msgspec
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from synaptum import (
+    ConfigurationError,
+    DecisionError,
+    Price,
+    RunBusy,
+    Runner,
+    RunNotFound,
+    SynaptumError,
+)
+from synaptum.extending import describe_error, require
+from synaptum.integrations.web.api import Api
+from synaptum.integrations.web.bodies import LARGEST_BODY
+from synaptum.integrations.web.callers import Caller, Door
+from synaptum.integrations.web.threads import talk
+from synaptum.reports.html import stylesheet
+
+Handler = Callable[[Caller, Request], Awaitable[Any]]
+
+_POLICY = (
+    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; "
+    "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
+    "require-trusted-types-for 'script'; trusted-types drawn-run"
+)
+_HEADERS = {
+    "Content-Security-Policy": _POLICY,
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "no-referrer",
+    "Cache-Control": "no-store",
+}
+_TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
+_log = logging.getLogger("synaptum")
+
+
+def app(
+    runner: Runner,
+    *,
+    token: str | None = None,
+    authenticate: Callable[[Request], Caller | Awaitable[Caller | None] | None] | None = None,
+    prices: Price | Mapping[str, Price] | None = None,
+) -> Starlette:
+    """An ASGI application with each agent at `/agents/NAME`, in AG-UI, and the console at `/`.
+
+    Served by itself, it starts and stops the runner. A mounted application gets no lifespan
+    events, so the host's own lifespan must then have `async with runner`.
+
+    A response ends with an interrupt when the run needs something that its caller may give. While
+    the run waits for anyone else, the response stays open, and goes on once they have decided.
+
+    Args:
+        runner: A `Runner` or a `Fleet`, with the agents and workflows to serve.
+        token: A secret of 16 characters or more. Whoever sends it as a bearer token may do
+            everything, under the name `token holder`.
+        authenticate: A function, plain or async, from a Starlette request to its `Caller`, or to
+            `None` for a stranger. Give it, the token, or both.
+        prices: As for `economy`, for the cost that the console shows.
+    """
+    require("runner", runner, Runner, "a Runner(store, agents)")
+    require("prices", prices, Price | Mapping | None, "a Price, or one for each model's name")
+    door, api = Door(token, authenticate), Api(runner, prices)
+
+    @functools.cache
+    def warn_once() -> None:
+        _log.warning(
+            "This Runner is not running, so only other processes will answer messages. To answer "
+            "them here, put `async with runner` in the host application's lifespan."
+        )
+
+    async def chat(caller: Caller, request: Request) -> Response:
+        if not runner.is_running:
+            warn_once()
+        return await talk(runner, caller, request)
+
+    def guarded(path: str, method: str, handler: Handler) -> Route:
+        async def endpoint(request: Request) -> Response:
+            reply = await handler(await door.caller(request), request)
+            return reply if isinstance(reply, Response) else _json(reply)
+
+        return Route(path, endpoint, methods=[method])
+
+    @asynccontextmanager
+    async def lifespan(_: Starlette) -> AsyncIterator[None]:
+        async with nullcontext() if runner.is_running else runner:
+            yield
+
+    routes = [
+        guarded("/agents/{name:path}", "POST", chat),
+        *(guarded(f"/api/{name}", "GET", getattr(api, name)) for name in api.READS),
+        *(guarded(f"/api/{name}", "POST", getattr(api, name)) for name in api.WRITES),
+        *_console(),
+    ]
+    return Starlette(
+        routes=routes,
+        lifespan=lifespan,
+        exception_handlers={HTTPException: _refused, SynaptumError: _refused},
+        max_body_size=LARGEST_BODY,
+    )
+
+
+def _console() -> list[Route]:
+    """The files are the same for everyone and hold nothing of any run, so they need no caller."""
+    folder = files(__package__).joinpath("console")
+    found = {each.name: each.read_bytes() for each in folder.iterdir()}
+    found["run.css"] = stylesheet().encode()
+
+    def route(name: str) -> Route:
+        async def endpoint(_: Request) -> Response:
+            return Response(found[name], 200, _HEADERS, _TYPES[name.rpartition(".")[2]])
+
+        return Route("/" if name == "index.html" else f"/console/{name}", endpoint)
+
+    return [route(name) for name in found]
+
+
+def _json(value: object, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
+    body = msgspec.json.encode(value)
+    return Response(body, status, {**_HEADERS, **(headers or {})}, "application/json")
+
+
+async def _refused(request: Request, error: Exception) -> Response:
+    if isinstance(error, HTTPException):
+        return _json({"error": error.detail}, error.status_code, error.headers)
+    if isinstance(error, RunNotFound):  # Its message has the store's location.
+        return _json({"error": "There is no such run."}, 404)
+    if isinstance(error, DecisionError | RunBusy):
+        return _json({"error": str(error)}, 409)
+    if isinstance(error, ConfigurationError):
+        return _json({"error": str(error)}, 400)
+    _log.error("%s %r failed: %s", request.method, request.url.path, describe_error(error))
+    return _json({"error": "The store could not be used. The server's log says why."}, 503)

@@ -1,0 +1,34 @@
+"""Reading what a request sends."""
+
+from __future__ import annotations
+
+from typing import TypeVar
+
+from pydantic import BaseModel, ValidationError
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+
+from synaptum.extending import preview
+
+LARGEST_BODY = 16 * 2**20
+
+ModelT = TypeVar("ModelT", bound=BaseModel)
+
+
+async def read(request: Request, model: type[ModelT]) -> ModelT:
+    # Another site's page can post a form with the user's cookies, but not with this type.
+    media_type = request.headers.get("content-type", "").partition(";")[0]
+    if media_type.strip().lower() != "application/json":
+        raise HTTPException(415, "Send JSON, with the header Content-Type: application/json.")
+    try:
+        return model.model_validate_json((await request.body()).removeprefix(b"\xef\xbb\xbf"))
+    except ValidationError as error:
+        raise HTTPException(400, f"The body is not valid: {faults(error)}.") from None
+
+
+def faults(error: ValidationError) -> str:
+    found = error.errors(include_url=False, include_input=False)[:3]
+    return "; ".join(
+        f"{preview('.'.join(map(str, each['loc'])), 80)}: {each['msg']}".removeprefix(": ")
+        for each in found
+    )
