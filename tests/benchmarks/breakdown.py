@@ -17,7 +17,7 @@ from tests.benchmarks.drivers.synaptum import start
 from tests.benchmarks.meters import Stopwatch
 from tests.benchmarks.workload import ANSWER, Work, check, page
 
-RUNS, TURNS, WRITES_PER_TURN = 10, 100, 4
+RUNS, TURNS, WRITES_PER_TURN = 10, 100, 2
 COMMITS = RUNS * TURNS * WRITES_PER_TURN
 _PARTS = ("engine", "journal", "context", "tools", "stores")
 

@@ -9,10 +9,11 @@ from pathlib import Path
 from statistics import median
 
 from tests.benchmarks.model_server import serving
-from tests.benchmarks.runtimes import OURS, PATIENCE
+from tests.benchmarks.runtimes import OURS, PATIENCE, WAYS_TO_RUN, WORKFLOWS
 
 # A peer whose sample takes more seconds than this is too far behind for another to matter.
 _SLOW = 6
+FLAT = ("messages", "followed", "tool_calls", "waits", "sub_agents", "workflow_steps")
 
 
 def in_memory(runtime, file):
@@ -75,10 +76,20 @@ OURS_ALONE = {
     "long-resume": partial(resumed, turns=10_000),
     "listing": partial(on_file, "listing", runs=100_000, waiting=100),
     "growth": partial(on_file, "one_after_another", runs=20_000),
+    "idle": partial(on_file, "idle", runs=10_000),
     "profile": partial(on_file, "profile"),
+    **{name: partial(on_file, "growth", case=name) for name in FLAT},
+    "compacted": partial(on_file, "growth", case="compacted"),
 }
-MEASURES = COMPARED | OURS_ALONE
-_ONCE = ("syncs", "crowd", "long-resume", "listing", "growth")
+# These have contestants of their own.
+APART = {
+    "workflow": (WORKFLOWS, COMPARED["sqlite"]),
+    "ways-memory": (WAYS_TO_RUN[:2], in_memory),
+    "ways-long": (WAYS_TO_RUN, COMPARED["sqlite"]),
+    "ways-short": (WAYS_TO_RUN, partial(on_file, "in_turn", turns=1)),
+}
+MEASURES = COMPARED | OURS_ALONE | {name: measure for name, (_, measure) in APART.items()}
+_ONCE = ("syncs", "crowd", "long-resume", "listing", "growth", "idle", "compacted", *FLAT)
 
 
 def take(name, runtimes, rounds):
@@ -87,6 +98,9 @@ def take(name, runtimes, rounds):
     The runtimes take turns, so that a change in the machine's speed falls on all of them.
     """
     due = [each for each in runtimes if name in COMPARED or each.name == OURS]
+    if name in APART:
+        has_peers = any(each.environment for each in runtimes)
+        due = [each for each in APART[name][0] if has_peers or not each.environment]
     samples = {runtime.name: [] for runtime in due}
     for _ in range(1 if name in _ONCE else rounds):
         for runtime in list(due):
@@ -97,7 +111,7 @@ def take(name, runtimes, rounds):
             except subprocess.TimeoutExpired as error:
                 if error.timeout > PATIENCE:
                     raise
-            if runtime.name != OURS and time.monotonic() - began > _SLOW:
+            if runtime.environment and time.monotonic() - began > _SLOW:
                 due.remove(runtime)
     return {runtime: _medians(taken) if taken else None for runtime, taken in samples.items()}
 

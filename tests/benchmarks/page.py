@@ -9,22 +9,33 @@ from tests.benchmarks.runtimes import OURS, PATIENCE, PROJECT
 RESULTS = Path(__file__).with_name("results.json")
 PAGE = PROJECT / "docs/guides/performance.md"
 
-# The title, measure, figure and unit, and by how many times the best peer is to be beaten.
+# The title, measure, figure and unit.
 _RACES = (
-    ("CPU per turn, in memory", "memory", "cpu_us", "µs", 4),
-    ("CPU per turn, on SQLite", "sqlite", "cpu_us", "µs", 5),
-    ("CPU per turn, over HTTP", "http", "cpu_us", "µs", 3),
-    ("CPU per turn, over HTTP, streamed", "streamed", "cpu_us", "µs", 3),
-    ("500 runs at once, on one file", "concurrent", "wall_s", "s", 10),
-    ("Resume at turn 100", "resume", "wall_ms", "ms", 1),
-    ("Import", "import", "wall_ms", "ms", 3),
+    ("CPU per turn, in memory", "memory", "cpu_us", "µs"),
+    ("CPU per turn, on SQLite", "sqlite", "cpu_us", "µs"),
+    ("CPU per turn, over HTTP", "http", "cpu_us", "µs"),
+    ("CPU per turn, over HTTP, streamed", "streamed", "cpu_us", "µs"),
+    ("500 runs at once, on one file", "concurrent", "wall_s", "s"),
+    ("Resume at turn 100", "resume", "wall_ms", "ms"),
+    ("Time per step of a 100-step workflow", "workflow", "wall_us", "µs"),
+    ("Import", "import", "wall_ms", "ms"),
+    ("Longest stall of the event loop, 500 runs", "concurrent", "stall_ms", "ms"),
+    ("Disk ÷ payload, at the worst length", "worst", "disk", ""),
 )
-# These have a bound of their own instead.
-_BOUNDS = (
-    ("Longest stall of the loop, 500 runs", "concurrent", "stall_ms", "ms", 100),
-    ("Time per turn, 1,000 turns ÷ 100", "long", "slowdown", "", 1.2),
-    ("Disk ÷ payload, worst length finished", "worst", "disk", "", 2),
+_WAYS = (
+    ("CPU per turn, in memory", "ways-memory", "cpu_us", "µs"),
+    ("CPU per turn, on SQLite", "ways-long", "cpu_us", "µs"),
+    ("Time per turn, on SQLite", "ways-long", "wall_us", "µs"),
+    ("Time for a run with one call, on SQLite", "ways-short", "wall_us", "µs"),
 )
+_FLAT = {
+    "messages": ("One more message in a conversation", "the 100th", "the 1,000th"),
+    "followed": ("The same, submitted to a `Runner` and followed", "the 100th", "the 1,000th"),
+    "tool_calls": ("Each writing call of one turn", "300", "3,000"),
+    "waits": ("Each wait of one turn, with its answer", "100", "1,000"),
+    "sub_agents": ("Each sub-agent of one turn", "100", "1,000"),
+    "workflow_steps": ("Each step of a workflow, with its replay", "300", "3,000"),
+}
 _ON_DISK = (
     ("Syncs per turn", "syncs", "syncs", ""),
     ("Time per turn, 100 turns", "sqlite", "wall_us", "µs"),
@@ -33,11 +44,18 @@ _ON_DISK = (
     ("Disk ÷ payload, 1,000 turns", "long", "disk", ""),
 )
 _SCALE = {
-    "crowd": "10,000 runs at once, on one file | All finish in {wall_s} s, with {kb_per_run} kB of "
-    "memory each. The longest stall of the loop is {stall_ms} ms.",
-    "long-resume": "Resume at turn 10,000 | {wall_ms} ms. The longest stall is {stall_ms} ms.",
-    "listing": "100,000 runs in the store, 100 of them waiting | `pending` takes {pending_ms} ms, "
-    "listing the waiting runs {waiting_ms} ms, and listing them all {all_ms} ms.",
+    "crowd": "10,000 runs started at once, on one file | All finish in {wall_s} s, with "
+    "{kb_per_run} kB of memory each. Starting them holds the event loop for {stall_ms} ms, and the "
+    "longest stall after that is {later_stall_ms} ms.",
+    "idle": "10,000 runs waiting for an answer, with a `Runner` | They hold no task, thread or "
+    "open file, and the process uses {idle_percent}% of a core. One that is answered has finished "
+    "{wake_ms} ms later.",
+    "compacted": "A compacted run of 10,000 turns | The process peaks at {peak_mb} MB.",
+    "long-resume": "Resume at turn 10,000 | It takes {wall_ms} ms, and the longest stall is "
+    "{stall_ms} ms.",
+    "listing": "100,000 runs in the store, 100 of them waiting | The first page of runs takes "
+    "{page_ms} ms, or {agent_page_ms} ms by agent and {tag_page_ms} ms by tag. `pending` takes "
+    "{pending_ms} ms, and listing every run takes {all_ms} ms.",
     "growth": "20,000 runs, 100 at a time | The process holds {early_mb} MB after 2,000 and "
     "{late_mb} MB after the last.",
 }
@@ -52,9 +70,9 @@ _PROFILE = """\
 
 | On SQLite | CPU per turn |
 | --- | --- |
-| The loop's thread: the turn itself, and going to sleep and waking four times | {loop_us} µs |
-| The writer's thread: four transactions, each synced | {writer_us} µs |
-| *Four synced commits of one row, with no runtime and no thread* | {bare_us} µs |
+| The loop's thread: the turn itself, and going to sleep and waking twice | {loop_us} µs |
+| The writer's thread: two transactions, each synced | {writer_us} µs |
+| *Two synced commits of one row, with no runtime and no thread* | {bare_us} µs |
 | *The same commits, each handed to a thread and awaited* | {threaded_us} µs |"""
 
 
@@ -62,7 +80,9 @@ def files(results):
     """The text that the page and its charts should have. Tables go between named comments."""
     figures, text = _with_worst_disk(results["figures"]), PAGE.read_text(encoding="utf-8")
     parts = {
-        "targets": _table(["Measure", OURS, "Best peer", "Target", "Result"], _targets(figures)),
+        "peers": _table(["Measure", OURS, "Best peer", "Peer ÷ Synaptum"], _races(figures)),
+        "ways": _table(["Measure", *figures["ways-long"]], _ways(figures)),
+        "flat": _table(["CPU for", "Small", "Large", "Large ÷ small"], _flat(figures)),
         "disk": _table(["", *(title for title, *_ in _ON_DISK)], _on_disk(figures)),
         "scale": _table(["Case", "Result"], _scale(figures)),
         "profile": _filled(_PROFILE, figures["profile"]),
@@ -70,7 +90,7 @@ def files(results):
     }
     for name, part in parts.items():
         text = re.sub(rf"(?s)(<!-- {name} -->\n).*?(<!-- end -->)", rf"\1\n{part}\n\n\2", text)
-    panels = {title: _bars(figures[name], key, unit) for title, name, key, unit, _ in _RACES[:6]}
+    panels = {title: _bars(figures[name], key, unit) for title, name, key, unit in _RACES[:6]}
     charts = {theme: chart.draw(panels, theme) for theme in chart.THEMES}
     return {PAGE: text} | {PROJECT / f"docs/assets/speed-{t}.svg": svg for t, svg in charts.items()}
 
@@ -95,20 +115,24 @@ def _with_worst_disk(figures):
     return figures | {"worst": worst}
 
 
-def _targets(figures):
-    for row in (*_RACES, *_BOUNDS):
-        title, name, key, unit, target = row
+def _races(figures):
+    for title, name, key, unit in _RACES:
         peers = {runtime: found for runtime, found in figures[name].items() if found}
         ours, best = peers.pop(OURS), min(peers, key=lambda runtime: peers[runtime][key])
-        if row in _RACES:
-            times = peers[best][key] / ours[key]
-            wanted = f"{target}× less" if target > 1 else "no slower"
-            result = f"{'met' if times >= target else '**missed**'}: {number(times)}×"
-        else:
-            wanted = f"at most {target} {unit}".strip()
-            result = "met" if ours[key] <= target else "**missed**"
         theirs = f"{_words(peers[best], key, unit)} ({best})"
-        yield [title, _words(ours, key, unit), theirs, wanted, result]
+        yield [title, _words(ours, key, unit), theirs, number(peers[best][key] / ours[key])]
+
+
+def _ways(figures):
+    for title, name, key, unit in _WAYS:
+        found = [figures[name].get(way) for way in figures["ways-long"]]
+        yield [title, *(_words(each, key, unit) if each else "not measured" for each in found)]
+
+
+def _flat(figures):
+    for name, (title, small, large) in _FLAT.items():
+        sizes = (f"{{small_us}} µs for {small}", f"{{large_us}} µs for {large}", "{ratio}")
+        yield [title, *(_filled(each, figures[name]) for each in sizes)]
 
 
 def _on_disk(figures):

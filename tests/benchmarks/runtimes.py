@@ -39,7 +39,7 @@ class Runtime:
     name: str
     driver: str
     environment: str | None
-    first_line: str
+    first_line: str = ""
 
     def python(self, *arguments, under=()):
         """Run its interpreter, and return the JSON on the last line of the output."""
@@ -49,7 +49,7 @@ class Runtime:
             env=_VARIABLES,
             capture_output=True,
             text=True,
-            timeout=10 * PATIENCE if self.name == OURS else PATIENCE,
+            timeout=10 * PATIENCE if self.environment is None else PATIENCE,
         )
         if done.returncode:
             raise RuntimeError(f"{self.name} failed:\n{done.stderr[-3000:]}")
@@ -69,6 +69,12 @@ RUNTIMES = (
     ),
     Runtime("OpenAI Agents", "openai_agents", "openai-agents", "from agents import Agent"),
     Runtime("Pydantic AI", "pydantic_ai", "pydantic-ai", "from pydantic_ai import Agent"),
+)
+WORKFLOWS = (Runtime(OURS, "synaptum_workflow", None), Runtime("DBOS", "dbos", "pydantic-ai"))
+WAYS_TO_RUN = (
+    Runtime("Awaited", "synaptum", None),
+    Runtime("Iterated", "synaptum_iterated", None),
+    Runtime("Through a Runner", "synaptum_runner", None),
 )
 
 

@@ -57,7 +57,9 @@ async def at_once(start, runs, file, turns=5, delay=0.05):
             await asyncio.gather(*(finish(run, f"r{n}", turns) for n in range(runs)))
             figures = {"wall_s": watch.wall(), "cpu_s": watch.cpu()}
     check((work.asked, work.read), (runs * (turns + 1), runs * turns), "Model and tool calls")
-    return figures | {"stall_ms": max(gaps), "kb_per_run": (resident_kb(peak=True) - idle) / runs}
+    # The first gap is the one in which the caller makes the tasks, and each takes its first step.
+    figures |= {"stall_ms": max(gaps), "later_stall_ms": max(gaps[1:], default=0)}
+    return figures | {"kb_per_run": (resident_kb(peak=True) - idle) / runs}
 
 
 async def die(start, turns, file):
@@ -95,13 +97,25 @@ async def one_after_another(start, runs, file, wave=100):
     return {"early_mb": resident[len(resident) // 10 - 1], "late_mb": resident[-1]}
 
 
-# The last two import Synaptum, which a peer's environment lacks.
+# The rest import Synaptum, which a peer's environment lacks.
 
 
 async def listing(_, **settings):
     from tests.benchmarks.full_store import time_listings
 
     return await time_listings(**settings)
+
+
+async def idle(_, **settings):
+    from tests.benchmarks.idle_runs import measure_idle
+
+    return await measure_idle(**settings)
+
+
+async def growth(_, case, file):
+    from tests.benchmarks.growth import CASES
+
+    return await CASES[case](file)
 
 
 async def profile(_, file):
@@ -112,7 +126,7 @@ async def profile(_, file):
 
 if __name__ == "__main__":
     driver, name, settings = sys.argv[1:]
-    samples = (in_turn, at_once, die, resume, one_after_another, listing, profile)
+    samples = (in_turn, at_once, die, resume, one_after_another, listing, idle, growth, profile)
     sample = next(each for each in samples if each.__name__ == name)
     start = importlib.import_module(f"tests.benchmarks.drivers.{driver}").start
     print(json.dumps(asyncio.run(sample(start, **json.loads(settings)))))

@@ -34,6 +34,13 @@ def next_page(task, results, last_result):
     return results if results < int(task) else None
 
 
+async def read_all(task, read):
+    """The same job for a workflow, which has no model."""
+    for number in range(int(task)):
+        check(await read(number), page(number), "The result")
+    return ANSWER
+
+
 @dataclass
 class Work:
     """What a driver is to set up, and a tally of what was then done.

@@ -1,15 +1,15 @@
 """Pydantic AI. With a file, a run is a DBOS workflow, and the file is put in WAL mode to help."""
 
-import sqlite3
-from contextlib import asynccontextmanager, closing
+from contextlib import asynccontextmanager
 
-from dbos import DBOS, DBOSConfig, SetWorkflowID
+from dbos import DBOS, SetWorkflowID
 from pydantic_ai import Agent, ModelResponse, RequestUsage, TextPart, ToolCallPart, UsageLimits
 from pydantic_ai.durable_exec.dbos import DBOSDurability
 from pydantic_ai.models.function import FunctionModel
 from pydantic_ai.models.openai import OpenAIChatModel
 from pydantic_ai.providers.openai import OpenAIProvider
 
+from tests.benchmarks.drivers.dbos import configured
 from tests.benchmarks.workload import ANSWER, INSTRUCTIONS, NO_LIMIT
 
 
@@ -50,14 +50,6 @@ async def start(work):
     if not work.file:
         yield _runner(work, work.tool())
         return
-    with closing(sqlite3.connect(work.file)) as db:
-        db.execute("PRAGMA journal_mode = WAL")
-    config = DBOSConfig(name="reader", system_database_url=f"sqlite:///{work.file}")
-    config.update(application_version="0", log_level="ERROR")
-    config.update(enable_otlp=False, run_admin_server=False)
-    DBOS(config=config)
-    workflow = DBOS.workflow()(_runner(work, DBOS.step()(work.tool()), DBOSDurability()))
-    DBOS.launch()
 
     async def run(run_id, task):
         if task is None:  # Launching has already set it going again.
@@ -66,5 +58,7 @@ async def start(work):
         with SetWorkflowID(run_id):
             return await workflow(run_id, task)
 
-    yield run
-    DBOS.destroy()
+    with configured(work.file):
+        workflow = DBOS.workflow()(_runner(work, DBOS.step()(work.tool()), DBOSDurability()))
+        DBOS.launch()
+        yield run

@@ -20,9 +20,12 @@ class Scripted:
         number = await self._work.ask(messages[0].content[0].text, len(messages) // 2, last)
         return says(ANSWER) if number is None else calls("read_page", number=number)
 
+    async def stream(self, request, ctx):
+        yield await self.complete(request, ctx)
+
 
 @asynccontextmanager
-async def start(work):
+async def prepared(work):
     agent = Agent(
         "reader",
         model="bench",
@@ -32,11 +35,17 @@ async def start(work):
     )
     gateway = LocalGateway(OpenAIChat(base_url=work.url) if work.url else Scripted(work))
     store = SqliteCheckpointer(work.file) if work.file else None
-    begin = agent.stream if work.streamed else agent.run
-
-    async def run(run_id, task):
-        return (await begin(task, session=Session(run_id, gateway, store))).output
-
-    yield run
+    yield agent, gateway, store
     if store:
         await store.close()
+
+
+@asynccontextmanager
+async def start(work):
+    async with prepared(work) as (agent, gateway, store):
+        begin = agent.stream if work.streamed else agent.run
+
+        async def run(run_id, task):
+            return (await begin(task, session=Session(run_id, gateway, store))).output
+
+        yield run
