@@ -62,7 +62,7 @@ class Caller:
         Session(tags=new_tags(self))  # It checks them.
         for setting in ("agents", "answers", "approves"):
             # A string would pass for a collection, and `in` would then match any part of it.
-            kinds = bool | list | tuple | set | frozenset
+            kinds = bool | list | tuple | set | frozenset  # type: ignore[type-arg]
             require(setting, getattr(self, setting), kinds, "a list of names, True or False")
         require("supervises", self.supervises, bool | Mapping, "a dict of tags, True or False")
         if isinstance(self.supervises, Mapping) and not Session(tags=self.supervises).tags:
