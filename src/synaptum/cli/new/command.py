@@ -47,6 +47,8 @@ def new(
     out.line(f"Made {folder} from {template.name}. Next:")
     for command in (f"cd {shlex.quote(str(folder))}", *(_UV if shutil.which("uv") else _PIP)):
         out.line((f"  {command}", "cyan"))
+    if template.how_to_start:
+        out.line("That plays its demonstration. README.md says how to start the application.")
 
 
 def _require_room(folder: Path, names: Iterable[str]) -> None:

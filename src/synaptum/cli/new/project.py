@@ -45,7 +45,7 @@ _README = """\
 # {name}
 
 An agent built on Synaptum. It began as the example `{example}`: {title}.
-
+{start}
 ```sh
 uv run agent.py                    # run it
 uv run pytest                      # check that it still does what tests/snapshot.txt holds
@@ -60,14 +60,23 @@ pip install {requirements} pytest
 ```
 
 A script in `agent.py` stands in for the model, so it needs no key. Where the script is given to
-`scripted_or_live`, setting `SYNAPTUM_BASE_URL`, `SYNAPTUM_MODEL` and `SYNAPTUM_API_KEY` puts a
-real model in its place. The test always uses the script.
+`scripted_or_live`, setting `SYNAPTUM_MODEL` to a name such as `openai:gpt-5` or `ollama:qwen3` puts
+a real model in its place. The test always uses the script.
 
 The snapshot holds what the agent printed, and each tool call with its arguments and its result. So
 the test fails if a tool returns something else or is no longer called. It also fails if a tool
 raises an exception, unless `agent.py` has a comment such as `# expected: pay raises TimeoutError`.
 
 Tests of your own can import the agent and its tools from `agent`.
+"""
+
+_START = """
+## Start it
+
+{}
+## Test it
+
+With no arguments, `agent.py` plays a demonstration, which is what the test runs.
 """
 
 # Journals hold prompts and results, so they stay out of version control.
@@ -82,6 +91,7 @@ def project_files(folder_name: str, template: Template, origin: Origin) -> dict[
         name=name,
         example=template.name,
         title=template.title.rstrip("."),
+        start=_START.format(template.how_to_start) if template.how_to_start else "",
         requirements=" ".join(map(_quoted, requirements)),
     )
     return {

@@ -26,6 +26,12 @@ class Template:
     def title(self) -> str:
         return (ast.get_docstring(ast.parse(self.source)) or self.name).partition("\n")[0]
 
+    @property
+    def how_to_start(self) -> str:
+        """The text of an application's section "Start it", which becomes part of its README."""
+        found = re.search(r"^# %% Start it\n((?:#.*\n)+)", self.source.decode(), re.MULTILINE)
+        return re.sub(r"(?m)^# ?", "", found[1]) if found else ""
+
 
 def templates() -> list[Template]:
     root = next((place for place in _PLACES if place.is_dir()), None)

@@ -24,7 +24,6 @@ from synaptum import (
     RunState,
     Status,
     control,
-    economy,
 )
 from synaptum.extending import preview
 from synaptum.integrations.web import bodies, callers
@@ -134,8 +133,7 @@ class Api:
         }
         if callers.supervises(caller, run) and request.query_params.get("version") != version:
             found |= {
-                "html": fragment(run, language="en"),
-                "cost": economy(run, prices=self._prices).cost,
+                "html": fragment(run, language="en", prices=self._prices),
                 "is_workflow": run.is_workflow,
                 "pending": [_card(caller, run, each) for each in run.pending],
             }
