@@ -63,7 +63,7 @@ def parameters(line):
 def still_fits(old, new):
     if old == new or "(" not in old:
         return set(old.split()) <= set(new.split())
-    old, new = (re.sub(r"<([\w.]+)[^<>]*>", r"\1", line) for line in (old, new))
+    old, new = (re.sub(r"<(?:class ')?([\w.]+)[^<>]*>", r"\1", line) for line in (old, new))
     (old_order, before), (new_order, now) = parameters(old), parameters(new)
     return (
         old.startswith("async ") == new.startswith("async ")

@@ -82,7 +82,8 @@ async def test_it_crashes_around_every_write_and_the_tool_and_again_in_the_recov
         pass
     report = await pays_five(paying(), check=ledgers.append)
 
-    single = {crash for crash in report.crashes if ", and then " not in crash}
+    crashes = report.crashes + report.awaited_crashes
+    single = {crash for crash in crashes if ", and then " not in crash}
     awaited = {crash for crash in single if crash.endswith("(awaited)")}
     assert len(single - awaited) == 2 * store.writes + 2
     assert 2 < len(awaited) < len(single - awaited)  # Its steps share commits.
@@ -90,7 +91,7 @@ async def test_it_crashes_around_every_write_and_the_tool_and_again_in_the_recov
         "after pay runs in step 000001-tool in run 'crash-test', and then "
         "before writing effect_settled for step 1 in run 'crash-test'"
     ) in report.crashes
-    assert [len(ledger) for ledger in ledgers] == [1] * (len(report.crashes + report.faults) + 2)
+    assert [len(ledger) for ledger in ledgers] == [1] * (len(crashes + report.faults) + 2)
     assert (report.repeated, report.needed_a_person) == ((), ("pay",))
 
 
@@ -125,7 +126,7 @@ async def test_each_trial_gets_a_store_of_the_kind_given(tmp_path):
     report = await crash_test(
         Agent("a"), "Hi.", model, store=lambda: SqliteCheckpointer(next(files))
     )
-    assert len(list(tmp_path.glob("*.db"))) == len(report.crashes) + 2
+    assert len(list(tmp_path.glob("*.db"))) == len(report.crashes + report.awaited_crashes) + 2
 
 
 async def test_a_hook_that_raises_shows_as_needing_a_person():

@@ -32,16 +32,17 @@ Edited = Mapping[str, Any] | None
 
 @dataclass(frozen=True)
 class CrashReport:
-    """What an agent survived.
+    """What an agent survived. Printed, it is a summary of `crashes`.
 
     Attributes:
-        crashes: Where each trial that had a crash had it.
+        crashes: Where the run was crashed in each trial that iterated it.
         repeated: The idempotent tools that ran twice after some crash. Only a `check` can tell
             whether that did harm.
         needed_a_person: The tools whose effect some crash left unknown, for want of an answer from
             a reconcile hook. The kit settled those; in production, the run would wait.
         faults: What went wrong in each of the other trials, in which a call timed out or raised.
         needed_a_person_after_faults: The tools whose effect one of those left unknown.
+        awaited_crashes: Where the run was crashed in each trial that awaited it.
     """
 
     crashes: tuple[str, ...]
@@ -49,10 +50,11 @@ class CrashReport:
     needed_a_person: tuple[str, ...]
     faults: tuple[str, ...] = ()
     needed_a_person_after_faults: tuple[str, ...] = ()
+    awaited_crashes: tuple[str, ...] = ()
 
     def __str__(self) -> str:
         return (
-            f"Survived {len(self.crashes) + len(self.faults)} trials. "
+            f"Survived {len(self.crashes)} trials. "
             f"Repeated: {', '.join(self.repeated) or 'none'}. "
             f"Needed a person: {', '.join(self.needed_a_person) or 'none'}."
         )
@@ -135,6 +137,7 @@ class _Trials:
         self._scenario, self._check, self._comparison = scenario, check, comparison
         self._clean = Trial(scenario, is_awaited=False)
         self._crashes: list[str] = []
+        self._awaited_crashes: list[str] = []
         self._faults: list[str] = []
         self._repeated: set[str] = set()
         self._settled: set[str] = set()
@@ -185,6 +188,7 @@ class _Trials:
             tuple(sorted(self._settled)),
             tuple(self._faults),
             tuple(sorted(self._settled_after_faults)),
+            tuple(self._awaited_crashes),
         )
 
     async def _crash(self, is_awaited: bool, *points: Point) -> list[Point]:
@@ -193,7 +197,7 @@ class _Trials:
         trial = Trial(self._scenario, is_awaited, points)
         where = await self._try(trial, "Crashed", ", and then ".join(map(str, points)))
         if not trial.plan.ahead:  # Runs side by side do not pass the very same points every time.
-            self._crashes.append(where)
+            (self._awaited_crashes if is_awaited else self._crashes).append(where)
         self._settled.update(trial.people.settled.values())
         for calls in trial.seen.invoked.values():
             if len(calls) > 1 and calls[0].idempotent:
