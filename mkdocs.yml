@@ -29,8 +29,10 @@ nav:
           - guides/testing.md
           - guides/rerun.md
       - Serve it:
+          - guides/serving.md
           - guides/background.md
           - guides/sync.md
+          - guides/deploy.md
           - guides/scaling.md
       - Operate it:
           - guides/command-line.md

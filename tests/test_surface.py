@@ -51,8 +51,8 @@ def members(kind):
 
 
 def describe(name, thing):
-    if typing.get_args(thing):
-        return [f"{name} = {' | '.join(each.__name__ for each in typing.get_args(thing))}"]
+    if names := [getattr(each, "__name__", each) for each in typing.get_args(thing)]:
+        return [f"{name} = {' | '.join(names)}"]
     if not inspect.isclass(thing):
         return [signature(name, thing)]
     if issubclass(thing, enum.Enum):

@@ -82,7 +82,8 @@ model = scripted_or_live(*[stand_in] * 300, meter=Meter())
 
 # %% Who is calling
 # `synaptum serve` looks for these two functions. A `Caller` with only a name can chat in their own
-# threads, which get that name as the tag `caller`. They cannot approve anything.
+# threads, which get that name as the tag `caller`. They cannot approve anything. With
+# `accept_changes`, their chats go on after you change the instructions or the model.
 
 
 def authenticate(request: Request) -> Caller | None:
@@ -93,7 +94,8 @@ def authenticate(request: Request) -> Caller | None:
 
 
 async def make_session(run_id: str, store: Checkpointer) -> Session:
-    return Session(run_id, model, store, deps=(await store.load(run_id)).tags["caller"])
+    customer = (await store.load(run_id)).tags["caller"]
+    return Session(run_id, model, store, deps=customer, accept_changes=True)
 
 
 def link_for(customer: str) -> str:
@@ -140,7 +142,7 @@ if __name__ == "__main__":
 # it prints opens the console.
 #
 # ```sh
-# uv run synaptum serve agent:agent --store desk.db
+# uv run synaptum serve agent:agent --store desk.db --price input=3,output=15
 # ```
 #
 # In another terminal, make a link for a customer, and open it in a new tab. Ask for a refund there,

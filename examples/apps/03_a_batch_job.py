@@ -94,7 +94,8 @@ async def extract(store: SqliteCheckpointer, folder: Path, budget: int, at_once:
             if run_id in done or spent < budget:
                 before = await spent_on(store, run_id, text)
                 try:
-                    final = await agent.run(text, session=Session(run_id, model, store))
+                    session = Session(run_id, model, store, accept_changes=True)
+                    final = await agent.run(text, session=session)
                     records[name] = final.output.model_dump(mode="json")
                 except (synaptum.BadAnswer, synaptum.ContextOverflow) as error:
                     problems[name] = error

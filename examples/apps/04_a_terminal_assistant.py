@@ -132,9 +132,8 @@ def reply(runs: SyncRunner, folder: Path, ask: Callable[[str], str]) -> None:
 
 def converse(folder: Path, ask: Callable[[str], str]) -> None:
     store = synaptum.SqliteCheckpointer(folder / ".assistant.db")
-    runs = SyncRunner(
-        Runner(store, agent, lambda id, store: Session(id, model, store, deps=folder))
-    )
+    session = Session("chat", model, store, deps=folder, accept_changes=True)
+    runs = SyncRunner(Runner(store, agent, lambda run_id, store: session))
     runs.start()
     with suppress(EOFError, KeyboardInterrupt):
         with suppress(synaptum.RunNotFound):

@@ -20,14 +20,22 @@ from tests.benchmarks import page
 from tests.benchmarks.measures import MEASURES, take
 from tests.benchmarks.runtimes import ENVIRONMENTS, PATIENCE, RUNTIMES, interpreter
 
-SCRIPTS = ("chaos", "concurrent_calls", "context_cost", "postgres_writes", "site_build", "soak")
+SCRIPTS = (
+    "chaos",
+    "concurrent_calls",
+    "context_cost",
+    "postgres_writes",
+    "site_build",
+    "soak",
+    "streaming_clients",
+)
 
 
 def parse():
     parser = argparse.ArgumentParser(
         prog="nox -s bench --",
         description=__doc__,
-        epilog="\n".join(["scripts:", *(f"  {name:18}{summary(name)}" for name in SCRIPTS)]),
+        epilog="\n".join(["scripts:", *(f"  {name:19}{summary(name)}" for name in SCRIPTS)]),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     drivers = [runtime.driver for runtime in RUNTIMES]

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 from playwright.async_api import async_playwright, expect
 
-from tests.browser.sites import FIRST, PROJECT, Site
+from tests.browser.sites import FIRST, PROJECT, Site, npm_install
 
 # Only a bound on how long a failure takes to show: Python starts slowly on a busy machine.
 PATIENCE_MS = 60_000
@@ -87,6 +87,12 @@ def bare_site(host, tmp_path_factory):
     shutil.rmtree(copy / "examples")  # From here on, nothing is generated.
     python("-m", "mkdocs", "build", "-f", "written/mkdocs.yml", "-d", built.folder)
     return built
+
+
+@pytest.fixture(scope="session")
+def axe(tmp_path_factory):
+    npm_install(folder := tmp_path_factory.mktemp("axe"), "axe-core@4.14.1")
+    return folder / "node_modules/axe-core/axe.min.js"
 
 
 @pytest.fixture

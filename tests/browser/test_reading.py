@@ -1,15 +1,12 @@
 """Every kind of page can be read: on a phone, in either theme, with a screen reader, in Spanish."""
 
 import re
-import subprocess
 
 import pytest
 from playwright.async_api import expect
 
-from tests.browser.sites import BOTH_BROWSERS, FIRST
+from tests.browser.sites import BOTH_BROWSERS, FIRST, LAPTOP, PHONE, SERIOUS
 
-AXE = "axe-core@4.14.1"
-PHONE, LAPTOP = {"width": 375, "height": 740}, {"width": 1280, "height": 800}
 KINDS = [
     ".",
     "es/",
@@ -23,9 +20,6 @@ KINDS = [
     "reference/",
     "reference/synaptum.control/",
 ]
-SERIOUS = """async () => (await axe.run({resultTypes: ["violations"]})).violations
-    .filter(({impact}) => impact === "serious" || impact === "critical")
-    .flatMap(({id, nodes}) => nodes.slice(0, 3).map(node => `${id}: ${node.html}`))"""
 # How many lines the browser draws for each line that has columns, in the page's output.
 ROWS = """outputs => outputs.flatMap(output => {
     const text = document.createTreeWalker(output, NodeFilter.SHOW_TEXT).nextNode();
@@ -36,14 +30,6 @@ ROWS = """outputs => outputs.flatMap(output => {
         return new Set([...range.getClientRects()].map(box => box.top)).size;
     });
 })"""
-
-
-@pytest.fixture(scope="session")
-def axe(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("axe")
-    quietly = ["--no-audit", "--no-fund", "--no-update-notifier", "--ignore-scripts"]
-    subprocess.run(["npm", "install", "--prefix", folder, *quietly, AXE], check=True)
-    return folder / "node_modules/axe-core/axe.min.js"
 
 
 @pytest.mark.parametrize(("theme", "size"), [("light", LAPTOP), ("dark", PHONE)])

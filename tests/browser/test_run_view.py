@@ -26,7 +26,7 @@ async def test_a_thousand_turns_open_and_link_without_scripts(browser, tmp_path)
     turn, result = tab.locator("#run-001500-model-1"), tab.locator("#run-001499-tool-1")
     await expect(turn).to_be_hidden()
     await tab.locator("details", has=turn).locator("summary").click()
-    await turn.locator("a").click()
+    await turn.get_by_text("See it whole").click()
     await expect(result).to_be_in_viewport()
     await expect(result).to_contain_text("end of 749.")
 

@@ -5,9 +5,14 @@ import signal
 import socket
 import subprocess
 import sys
+from pathlib import Path
 
 import httpx
 import pytest
+
+from synaptum import SqliteCheckpointer
+from tests.guides.blocks import blocks
+from tests.support import results, until
 
 MODULE = """
 import pathlib, time
@@ -39,9 +44,6 @@ def folder(tmp_path, monkeypatch):
 
 @pytest.mark.skipif(os.name == "nt", reason="It sends a signal.")
 async def test_it_prints_a_link_and_lets_a_payment_finish_when_stopped(folder):
-    from synaptum import SqliteCheckpointer
-    from tests.support import results, until
-
     command = [sys.executable, "-m", "synaptum", "serve", "served:desk", "--store=s.db", "--port=0"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
         try:
@@ -66,16 +68,32 @@ async def test_it_prints_a_link_and_lets_a_payment_finish_when_stopped(folder):
         assert [each.text for each in results((await store.load("t")).steps)] == ["paid"]
 
 
-def test_what_cannot_be_served_is_explained(folder, cli, monkeypatch):
-    def error(target, port=0):
-        outcome = cli("serve", target, "--store", "s.db", "--port", str(port))
+def test_the_guides_command_serves_its_agent(tmp_path):
+    module, command, *_ = blocks(Path(__file__).parents[2] / "docs/guides/serving.md")
+    (tmp_path / module.title).write_text(module.source)
+    command = [sys.executable, "-m", *command.source.replace("8000", "0").split()]
+    with subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.PIPE, text=True) as server:
+        try:
+            link = next(line for line in server.stderr if line.startswith("Console:")).split()[1]
+            url, token = link.split("#token=")
+            me = httpx.get(
+                f"{url}api/me", headers={"authorization": f"Bearer {token}"}, timeout=None
+            )
+        finally:
+            server.kill()
+    assert [each["name"] for each in me.json()["agents"]] == ["desk"]
+
+
+async def test_what_cannot_be_served_is_explained(folder, cli, monkeypatch):
+    async def error(target, port=0):
+        outcome = await cli("serve", target, "--store", "s.db", "--port", str(port))
         assert outcome.code == 1
         return outcome.err
 
-    assert "no module 'absent'" in error("absent:desk")
-    assert "is empty" in error("served:nobody")
-    assert "Agent or a list" in error("served:pay")
+    assert "no module 'absent'" in await error("absent:desk")
+    assert "is empty" in await error("served:nobody")
+    assert "Agent or a list" in await error("served:pay")
     with socket.create_server(("127.0.0.1", 0)) as busy:
-        assert "is in use" in error("served:desk", busy.getsockname()[1])
+        assert "is in use" in await error("served:desk", busy.getsockname()[1])
     monkeypatch.setenv("SYNAPTUM_TOKEN", "short")
-    assert "at least 16" in error("served:desk")
+    assert "at least 16" in await error("served:desk")

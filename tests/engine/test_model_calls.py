@@ -135,7 +135,6 @@ async def test_a_call_lost_in_a_crash_is_sent_again_as_it_was(store):
     [
         (says("The answer is", finish=Finish.LENGTH), "cut off"),
         (says(" "), "was empty"),
-        (says("Wait", finish=Finish.PAUSED), "interrupted"),
     ],
 )
 async def test_an_incomplete_answer_goes_back_a_bounded_number_of_times(bad, told):

@@ -18,6 +18,14 @@ from synaptum.cli.terminal import Terminal
 _ASCII_MARKS = str.maketrans({"·": "-", "—": "-", "⚠": "!", "→": "->"})
 _PRICE_PARTS = ("input", "output", "cache_read", "cache_write")
 
+PricesOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        help="Per million tokens: input=3,output=15 for every model, or "
+        "MODEL:input=3,output=15, repeated for each."
+    ),
+]
+
 
 async def economy(
     run_id: RunArgument,
@@ -69,6 +77,14 @@ def parse_price(text: str) -> Price:
             "add cache_read and cache_write if they differ from input."
         )
     return Price(**parts)
+
+
+def parse_prices(given: list[str] | None) -> Price | dict[str, Price] | None:
+    texts = given or []
+    prices = {model: parse_price(text) for model, _, text in (t.rpartition(":") for t in texts)}
+    if "" in prices and len(texts) > 1:
+        raise CommandError("With several --price options, begin each with its model and a colon.")
+    return prices.get("") or prices or None
 
 
 def _print(figures: object, report: str, as_json: bool) -> None:

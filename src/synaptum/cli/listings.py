@@ -9,9 +9,9 @@ from typing import Annotated
 
 import typer
 
-from synaptum import Price, Status, control
+from synaptum import Status, control
 from synaptum.cli.as_json import print_json
-from synaptum.cli.costing import parse_price
+from synaptum.cli.costing import PricesOption, parse_prices
 from synaptum.cli.errors import CommandError
 from synaptum.cli.layout import STATUS_STYLES
 from synaptum.cli.moving import confirm
@@ -67,13 +67,7 @@ async def costs(
             metavar="GROUP", help="agent (the default), model, day or tag:NAME. Repeatable."
         ),
     ] = None,
-    price: Annotated[
-        list[str] | None,
-        typer.Option(
-            help="Per million tokens: input=3,output=15 for every model, or "
-            "MODEL:input=3,output=15, repeated for each."
-        ),
-    ] = None,
+    price: PricesOption = None,
     agent: AgentOption = None,
     tags: TagOption = None,
     since: TimeOption = None,
@@ -86,7 +80,7 @@ async def costs(
         found = await control.costs(
             store,
             by=[name.strip() for names in by or ["agent"] for name in names.split(",")],
-            prices=_prices(price or []),
+            prices=parse_prices(price),
             agent=agent,
             tags=_tags(tags),
             since=_time("--since", since),
@@ -173,13 +167,6 @@ def _tags(texts: list[str] | None) -> dict[str, str]:
         if tags.setdefault(name, value) != value:
             raise CommandError(f"--tag names {name!r} twice, and a run has one value for it.")
     return tags
-
-
-def _prices(texts: list[str]) -> Price | dict[str, Price] | None:
-    prices = {model: parse_price(text) for model, _, text in (t.rpartition(":") for t in texts)}
-    if "" in prices and len(texts) > 1:
-        raise CommandError("With several --price options, begin each with its model and a colon.")
-    return prices.get("") or prices or None
 
 
 def _time(flag: str, text: str | None) -> datetime | None:

@@ -14,6 +14,7 @@ from urllib.parse import quote
 import typer
 
 from synaptum import Runner
+from synaptum.cli.costing import PricesOption, parse_prices
 from synaptum.cli.errors import CommandError
 from synaptum.cli.scaling import find_target
 from synaptum.cli.store import StoreOption, opened
@@ -36,6 +37,7 @@ def serve(
     concurrency: Annotated[
         int, typer.Option(metavar="N", min=1, help="How many runs to work on at once.")
     ] = 100,
+    price: PricesOption = None,
 ) -> None:
     """Serve agents to chat front ends, with a console, until stopped.
 
@@ -47,6 +49,7 @@ def serve(
 
     # Imported outside the event loop, since a module may start one of its own.
     module, found = find_target(target)
+    prices = parse_prices(price)
     given = os.environ.get(_VARIABLE, "").strip()
     token = given or secrets.token_urlsafe(24)
 
@@ -56,7 +59,8 @@ def serve(
             runner = Runner(store, found, make_session, concurrency=concurrency)
             if not runner.agents:
                 raise CommandError(f"{target} is empty. Give an Agent or a list of them.")
-            app = web.app(runner, token=token, authenticate=getattr(module, "authenticate", None))
+            authenticate = getattr(module, "authenticate", None)
+            app = web.app(runner, token=token, authenticate=authenticate, prices=prices)
             async with runner:
                 _announce(runner, listener, None if given else token)
                 await _until_stopped(app, listener)

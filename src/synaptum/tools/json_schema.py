@@ -23,7 +23,13 @@ _log = logging.getLogger("synaptum")
 
 
 def misfit(value: object, schema: Schema, formats: bool = True) -> str | None:
-    """What is wrong with a JSON value, if anything."""
+    """What is wrong with a JSON value, if anything.
+
+    Args:
+        value: The value to check.
+        schema: A JSON Schema.
+        formats: Whether to check formats such as `date` too.
+    """
     from referencing import Registry
 
     checker = _formats() if formats else None

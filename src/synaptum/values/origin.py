@@ -17,16 +17,31 @@ _WAY_OUT = "Install Synaptum from its site's wheel, a folder or a git URL, and t
 
 
 class Origin(NamedTuple):
-    """A URL that a requirement can name, and the folder if it was installed as editable."""
+    """A URL that a requirement can name, and the folder if it was installed as editable.
+
+    Attributes:
+        url: Where this copy of Synaptum was installed from.
+        editable: Its folder, or `None`.
+    """
 
     url: str
     editable: Path | None = None
 
     def requirement(self, extras: Sequence[str] = ()) -> str:
+        """A requirement that installs this copy, and never the package of that name on PyPI.
+
+        Args:
+            extras: The names of the extras to add.
+        """
         return f"synaptum{_brackets(extras)} @ {self.url}"
 
     def advice(self, extras: Sequence[str], others: Sequence[str] = ()) -> str:
-        """The commands that add these extras and other packages to this copy."""
+        """The commands that add these extras and other packages to this copy.
+
+        Args:
+            extras: The names of Synaptum's extras.
+            others: The names of other packages.
+        """
         if self.editable:
             what = shlex.join(["-e", f"{self.editable}{_brackets(extras)}", *others])
             return f"`pip install {what}`, or `uv pip install {what}`"
@@ -37,6 +52,11 @@ class Origin(NamedTuple):
 
 
 def installed_origin() -> Origin:
+    """Where the running copy of Synaptum came from.
+
+    Raises:
+        ConfigurationError: Nothing records it, or the file or folder is gone.
+    """
     try:
         return origin_from(metadata.distribution("synaptum").read_text("direct_url.json"))
     except metadata.PackageNotFoundError:

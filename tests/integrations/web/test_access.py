@@ -92,7 +92,7 @@ async def test_anothers_run_and_its_sub_agents_look_like_runs_that_do_not_exist(
                 replies.append(await client.get(who, name, run_id=id, kind="approval", **STEP))
             chat = await client.say(who, thread=id)
             found = [(each.status_code, each.json()["error"]) for each in replies]
-            return [(s, e.replace(id, "ID")) for s, e in [*found, (chat.status, chat.error)]]
+            return [(s, e.replace(repr(id), "ID")) for s, e in [*found, (chat.status, chat.error)]]
 
         missing = await attempts("ana", "nobody")
         assert {status for status, _ in missing} == {404}

@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import json
 from dataclasses import dataclass
 
 import pytest
@@ -67,12 +68,11 @@ async def test_reasoning_text_calls_progress_and_results_stream(store):
         reply = await client.say("ana", HI)
     assert reply.text == "One moment.Both shipped."
     assert "".join(e["delta"] for e in reply.of("REASONING_MESSAGE_CONTENT")) == "Look first."
-    arguments = {e["toolCallId"]: e["delta"] for e in reply.of("TOOL_CALL_ARGS")}
-    results = {arguments[e["toolCallId"]]: e["content"] for e in reply.of("TOOL_CALL_RESULT")}
-    assert results == {'{"order": "A"}': "A shipped", '{"order": "B"}': "B shipped"} or results == {
-        '{"order":"A"}': "A shipped",
-        '{"order":"B"}': "B shipped",
+    arguments = {
+        e["toolCallId"]: json.loads(e["delta"])["order"] for e in reply.of("TOOL_CALL_ARGS")
     }
+    results = {arguments[e["toolCallId"]]: e["content"] for e in reply.of("TOOL_CALL_RESULT")}
+    assert results == {"A": "A shipped", "B": "B shipped"}
     assert [e["content"]["text"] for e in reply.of("ACTIVITY_SNAPSHOT")] == ["searching"] * 2
     assert [role for role, _ in reply.thread] == [
         "user",

@@ -31,6 +31,7 @@ def page(run: RunState, *, language: str | None = None, prices: Prices = None) -
     """A run as a whole HTML document, which follows the system's light or dark theme.
 
     Args:
+        run: A run, as a store loads it.
         language: `"en"` or `"es"`. By default, that of SYNAPTUM_LANG.
         prices: As for `economy`.
     """
@@ -60,6 +61,7 @@ def fragment(
     """A run as one element on one line, for HTML or Markdown that also loads `stylesheet()`.
 
     Args:
+        run: A run, as a store loads it.
         anchor: What the ids in it start with. Give each run on a page its own.
         title: Shown in place of the run's id, which is random unless its author chose one.
         times: Whether to say when things happened. With no times and a fixed title, the same

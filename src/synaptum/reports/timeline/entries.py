@@ -41,6 +41,7 @@ class Block:
     """A labelled piece of an entry.
 
     Attributes:
+        label: What the body is.
         body: With none, the label is a remark by itself.
         heading: The heading of the group that this block starts.
         whole: Never shorten it, because a person decides on it.
@@ -63,9 +64,13 @@ class Entry:
         run: The run that it belongs to, which may be a sub-agent's.
         path: The delegate steps that it is inside, outermost first.
         step_id: Empty for a message.
+        source: The step, task or message that it describes.
+        at: When it happened, if that is known.
         kind: What it is, in a word.
         summary: Its start, on one line.
         note: Its outcome, where that is more than "done".
+        tone: `open` needs a person or has no outcome, and `bad` failed or was refused.
+        blocks: What it shows when it is opened.
         change: For a model step, how its request differs from the one before.
         is_rewound: Whether it is part of a task that was taken back.
     """

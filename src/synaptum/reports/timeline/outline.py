@@ -24,13 +24,21 @@ class _Item(NamedTuple):
     is_rewound: bool = False
 
 
-def timeline(
-    run: RunState, say: Wording, path: tuple[str, ...] = (), *, all_rewound: bool = False
-) -> Iterator[Entry]:
+def timeline(run: RunState, say: Wording) -> Iterator[Entry]:
     """An entry for each message, each attempt at a model turn, and each other step, in order.
 
     A sub-agent's steps come right after the step that delegated to it.
+
+    Args:
+        run: A run, as a store loads it.
+        say: The language of the entries.
     """
+    return _entries(run, say, (), all_rewound=False)
+
+
+def _entries(
+    run: RunState, say: Wording, path: tuple[str, ...], *, all_rewound: bool
+) -> Iterator[Entry]:
     met = Counter[str]()
     changes = defaultdict[str, Changes](Changes)
     for source, name, at, is_rewound in _items(run, is_child=bool(path)):
@@ -57,7 +65,7 @@ def timeline(
         )
         yield entry
         if isinstance(source, DelegateStep) and (child := run.children.get(step_id)):
-            yield from timeline(child, say, (*path, step_id), all_rewound=entry.is_rewound)
+            yield from _entries(child, say, (*path, step_id), all_rewound=entry.is_rewound)
 
 
 def _items(run: RunState, *, is_child: bool) -> Iterator[_Item]:

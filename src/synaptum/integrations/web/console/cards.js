@@ -81,7 +81,7 @@ function facts(pending) {
   return [
     el("h2", badge(pending.kind, KINDS[pending.kind]), " ", el("code", pending.tool)),
     run && el("p.faint.row", el("span", `${pending.agent} in `, run), time(pending.since), tags(pending.tags)),
-    el("p.reason", visible(pending.reason ?? "")),
+    el("p.reason", pending.kind === "wait" ? "" : "Reason: ", visible(pending.reason ?? "")),
     pending.expires_at && el("p.faint", "It expires on ", time(pending.expires_at), "."),
     rows([...values.filter(([, text]) => text !== pending.reason), ...key]),
     said && el("details.context", { open: true }, el("summary", "What led to this"), rows(said)),

@@ -102,7 +102,7 @@ function* rowsOf(messages, agent, replace) {
     if (role === "assistant" && content) yield [id, () => el("div.said", el("b", agent), el("p.slot")), [content]];
     for (const { id, function: call } of toolCalls ?? []) {
       const now = results.has(id) ? "" : ` · ${progress.get(id)?.content.text ?? "not finished"}`;
-      yield [id, aside, [call.name + now, call.arguments, results.get(id)?.content ?? ""]];
+      yield [id, aside, [`Tool: ${call.name}${now}`, call.arguments, results.get(id)?.content ?? ""]];
     }
   }
 }

@@ -1,0 +1,331 @@
+"""The console, in real browsers and against a real server."""
+
+import json
+import re
+import sqlite3
+from contextlib import asynccontextmanager, closing
+from dataclasses import dataclass
+from datetime import date
+from decimal import Decimal
+from typing import Literal
+
+import pytest
+from playwright.async_api import expect
+from starlette.applications import Starlette
+from starlette.routing import Mount
+
+from synaptum import (
+    Agent,
+    MemoryCheckpointer,
+    ProviderError,
+    Risk,
+    Runner,
+    Session,
+    Wait,
+    control,
+    tool,
+)
+from synaptum.integrations import web
+from synaptum.policies import require_approval
+from synaptum.testing import FakeGateway, calls
+from tests.apps import TOKEN, Application
+from tests.browser.conftest import PATIENCE_MS
+from tests.browser.sites import BOTH_BROWSERS, LAPTOP, PHONE, PROJECT, SERIOUS
+from tests.integrations.web.desk import ask_user, listening
+from tests.integrations.web.test_threads import Halting
+from tests.providers.server import Server, stream
+from tests.providers.wire import DONE, delta, finish
+from tests.support import Bank, results, until
+from tests.test_examples import calling
+
+HOSTILE = '<img src=x onerror="alert(1)"><b id=made>bold</b>'
+
+
+@pytest.fixture
+async def visit(browser, complaints):
+    """Opens an address in a new browser profile. An exception or another host fails the test."""
+
+    async def open_tab(url, **options):
+        context = await browser.new_context(**{"viewport": LAPTOP, **options})
+        context.set_default_timeout(PATIENCE_MS)
+        ours = (url.partition("#")[0], "data:")
+        context.on("request", lambda r: r.url.startswith(ours) or complaints.append(r.url))
+        context.on("weberror", lambda e: complaints.append(str(e.error)))
+        context.on("console", lambda m: "Policy" in m.text and complaints.append(m.text))
+        tab = await context.new_page()
+        await tab.goto(url)
+        return tab
+
+    return open_tab
+
+
+@asynccontextmanager
+async def served(agent, gateway):
+    """The application below a prefix. It gives the runner, and a link for any caller's name."""
+    runner = Runner(MemoryCheckpointer(), agent, lambda id, store: Session(id, gateway, store))
+
+    def authenticate(request):
+        name = request.headers.get("authorization", "").removeprefix("Bearer ")
+        return web.Caller(name, supervises=name != "ana") if name in ("ana", "bo", "cy") else None
+
+    host = Starlette(routes=[Mount("/a/b", web.app(runner, authenticate=authenticate))])
+    async with runner, listening(host) as url:
+        yield runner, lambda name: f"{url}/a/b/#token={name}"
+
+
+async def press(tab, name):
+    await tab.get_by_role("button", name=name, exact=True).click()
+
+
+async def say(tab, text):
+    await tab.get_by_role("textbox", name="Message", exact=True).fill(text)
+    await tab.keyboard.press("Enter")
+
+
+async def sees(tab, text):
+    await expect(tab.locator("body")).to_contain_text(text)
+
+
+class DeskModel(Server):
+    """Its first reply stalls after two words."""
+
+    def answer(self, request):
+        last = request.json["messages"][-1]
+        if len(self.received) == 1:
+            return stream(delta(content="Let me "), then="stall")
+        if last["role"] == "tool":
+            return stream(delta(content=last["content"].splitlines()[-1]), finish("stop"), DONE)
+        call = calling(request.json, [("refund", '{"order": "A-17", "euros": 90}')])
+        return stream(
+            delta(content="Let me refund that."), delta(**call), finish("tool_calls"), DONE
+        )
+
+
+@BOTH_BROWSERS
+async def test_a_refund_through_a_killed_server_and_an_edited_approval(visit, tmp_path):
+    app = Application("01", tmp_path)
+    with DeskModel() as model:
+        app.use(model)
+        with app.started(app.blocks[0]) as server:
+            await app.listening(server)
+            link = app.run("python agent.py link ana").strip().partition("#")[2]
+            customer = await visit(f"{app.url}#{link}", viewport=PHONE)
+            await say(customer, "My kettle is dented.")
+            await sees(customer, "Let me")
+        await sees(customer, "The server cannot be reached.")
+        with app.started(app.blocks[0]) as server:
+            await sees(customer, "Waiting for a colleague's decision")
+            await expect(customer.locator(".said p")).to_have_text(
+                ["My kettle is dented.", "Let me refund that."]
+            )
+            await expect(customer.get_by_role("button", name="Approve")).to_have_count(0)
+            colleague = await visit(f"{app.url}#token={TOKEN}")
+            await sees(colleague, "My kettle is dented.")
+            await press(colleague, "Edit")
+            await colleague.get_by_label("euros").fill("40")
+            await press(colleague, "Approve as edited")
+            await sees(colleague, "You approved this.")
+            await expect(customer.locator(".said p").last).to_contain_text("40 EUR is on its way")
+    with closing(sqlite3.connect(tmp_path / "shop.db")) as shop:
+        assert shop.execute("SELECT customer, euros FROM refunds").fetchall() == [("ana", 40)]
+
+
+@BOTH_BROWSERS
+async def test_a_chat_is_reloaded_mid_reply_stopped_edited_answered_and_retried(visit):
+    ask, down = calls("ask_user", question="How?"), ProviderError("down")
+    gateway = Halting("One two three.", ask, down, "By voucher.")
+    async with served(Agent("desk", tools=[ask_user]), gateway) as (_, link):
+        tab = await visit(link("ana"))
+        await say(tab, "Hi")
+        said = tab.locator(".said p")
+        await expect(said).to_have_text(["Hi", "One two"])
+        await tab.reload()
+        await expect(said).to_have_text(["Hi", "One two"])
+        await press(tab, "Stop")
+        await sees(tab, "Stopped.")
+        await press(tab, "Edit")
+        await tab.get_by_label("Edited message").fill("Refund me")
+        await press(tab, "Send again")
+        await tab.get_by_role("combobox").select_option(label="voucher")
+        await press(tab, "Send answer")
+        await press(tab, "Try again")
+        await expect(said).to_have_text(["Refund me", "By voucher."])
+        await tab.get_by_text("New chat").click()
+        await expect(said).to_have_count(0)
+        await tab.get_by_text("Earlier chats").click()
+        await tab.locator(".earlier a").click()
+        await expect(said).to_have_text(["Refund me", "By voucher."])
+
+
+@dataclass
+class Delivery:
+    day: date
+    slot: Literal["am", "pm"]
+    signed: bool
+    fee: Decimal
+    boxes: list[int]
+    note: str | None = None
+
+
+async def test_a_form_is_made_from_the_type_and_an_edit_keeps_long_numbers(visit):
+    paid = []
+
+    @tool
+    def arrange() -> Wait[Delivery]:
+        return Wait("When?", answer=Delivery)
+
+    @tool(risk=Risk.DESTRUCTIVE)
+    def pay(account: int, euros: int, memo: str) -> None:
+        paid.append((account, euros, memo))
+
+    script = calls("arrange"), calls("pay", account=2**63 - 1, euros=9, memo="a\r\n\u202eb"), "Ok."
+    agent = Agent("desk", tools=[arrange, pay], policy=require_approval())
+    async with served(agent, FakeGateway(*script)) as (runner, link):
+        await runner.submit(agent, "Go", run_id="r")
+        tab = await visit(link("bo"))
+        for label, value in {"day": "2027-03-08", "fee": "0.10", "boxes": '["big"]'}.items():
+            await tab.get_by_label(label).fill(value)
+        await tab.get_by_label("slot").select_option(label="pm")
+        await tab.get_by_label("signed").select_option(label="No")
+        await press(tab, "Send answer")
+        await expect(tab.get_by_role("alert")).to_contain_text("boxes")
+        await tab.get_by_label("boxes").fill("[1, 2]")
+        await press(tab, "Send answer")
+        await sees(tab, "\\u{202e}b")
+        await press(tab, "Edit")
+        await tab.get_by_label("euros").fill("4")
+        await tab.keyboard.press("Enter")
+        await runner.follow("r")
+        answer = results((await runner.store.load("r")).steps)[0].text
+    typed = {"day": "2027-03-08", "slot": "pm", "signed": False, "fee": "0.10", "boxes": [1, 2]}
+    assert json.loads(answer) == typed
+    assert paid == [(2**63 - 1, 4, "a\r\n\u202eb")]
+
+
+async def test_a_colleague_is_told_who_was_first_and_an_effect_is_settled_by_keyboard(visit):
+    bank = Bank(("after", OSError("The line dropped.")))
+    agent = Agent("desk", tools=[bank.pay], policy=require_approval())
+    async with served(agent, FakeGateway(*[calls("pay", euros=9)] * 2, "Ok.")) as (runner, link):
+        await runner.submit(agent, "Go", run_id="r")
+        first, second = await visit(link("bo")), await visit(link("cy"))
+        await press(second, "Refuse")
+        await press(first, "Approve")
+        await sees(second, "bo has already approved this.")
+        await sees(second, "The line dropped.")
+        happened = second.get_by_role("button", name="It happened")
+        for _ in range(20):
+            if not await happened.evaluate("button => button === document.activeElement"):
+                await second.keyboard.press("Tab")
+        await second.keyboard.press("Enter")
+        await sees(second, "You settled this.")
+        await sees(first, "Needs approval")
+        await press(first, "Refuse")
+        await first.keyboard.type("Once is enough.\n")
+        await runner.follow("r")
+        assert "Once is enough." in results((await runner.store.load("r")).steps)[-1].text
+    assert bank.ledger == [9]
+
+
+async def test_runs_are_paged_filtered_watched_resumed_steered_and_cancelled(visit):
+    def reply(request):
+        return ProviderError("down") if request.messages[0].text == "Fail" else "Fine."
+
+    agent = Agent("desk", tools=[ask_user])
+    async with served(agent, FakeGateway(reply, calls("ask_user", question="How?"))) as (
+        runner,
+        link,
+    ):
+        for number, task in enumerate(["Fail", *["Hi"] * 60]):
+            await runner.submit(agent, task, run_id=f"r {number}", tags={"half": str(number % 2)})
+        await until(lambda: control.runs(runner.store, status="failed"))
+        tab = await visit(link("bo"))
+        await tab.get_by_role("link", name="Runs").click()
+        rows = tab.locator("tbody tr")
+        await expect(rows).to_have_count(50)
+        await tab.get_by_text("Older").click()
+        await expect(rows).to_have_count(11)
+        await tab.get_by_label("Tag").fill("half=1")
+        await press(tab, "Filter")
+        await expect(rows).to_have_count(30)
+        await tab.get_by_label("Tag").fill("")
+        await tab.get_by_label("Status").select_option("failed")
+        await press(tab, "Filter")
+        await expect(rows).to_have_count(1)
+        await tab.get_by_role("link", name="r 0").click()
+        await tab.locator(".sr-step summary").first.click()
+        await press(tab, "Resume")
+        await expect(tab.locator(".sr-header")).to_contain_text("waiting")
+        await expect(tab.locator(".sr-step").first).to_have_attribute("open", "")
+        await tab.locator(".sr-shortcuts a").first.click()
+        assert "#/run?" in tab.url
+        await tab.get_by_label("Tell the model").fill("Be brief.")
+        await press(tab, "Steer")
+        await expect(tab.locator(".sr-steps")).to_contain_text("Be brief.")
+        tab.on("dialog", lambda dialog: dialog.accept())
+        await press(tab, "Cancel run")
+        await expect(tab.locator(".sr-header")).to_contain_text("cancelled")
+
+
+@pytest.mark.parametrize(("theme", "size"), [("light", LAPTOP), ("dark", PHONE)])
+async def test_text_stays_text_and_every_page_fits_and_passes_axe(visit, axe, theme, size):
+    bank, text = Bank(), HOSTILE + "w" * 200
+    agent = Agent("desk", tools=[bank.pay], policy=require_approval())
+    async with served(agent, FakeGateway(text, calls("pay", euros=1, to=text))) as (runner, link):
+        tags = {"caller": "bo", "note": HOSTILE}
+        for _ in range(2):
+            await runner.submit(agent, text, run_id=HOSTILE[:30], follow_up=True, tags=tags)
+        await until(lambda: control.pending(runner.store))
+        tab = await visit(link("nobody"), viewport=size, color_scheme=theme)
+
+        async def check(shown):
+            await sees(tab, shown)
+            await tab.evaluate(axe.read_text())
+            assert await tab.evaluate(SERIOUS) == []
+            assert await tab.evaluate("document.documentElement.scrollWidth <= innerWidth")
+            assert await tab.locator("main img, #made").count() == 0
+
+        await check("Sign in")
+        await tab.get_by_label("Token").fill("bo")
+        await press(tab, "Sign in")
+        await check(HOSTILE)
+        await tab.get_by_role("link", name="Runs").click()
+        await check("Updated")
+        await tab.locator("tbody a").click()
+        await check("Cancel run")
+        await tab.get_by_role("link", name="Chat").click()
+        await say(tab, text)
+        await expect(tab.locator(".said p")).to_have_text([text, text])
+        await check("Send")
+
+
+async def test_the_screenshots_of_the_guide(visit, tmp_path, request):
+    """`--snapshot-update` replaces those on the site."""
+    is_kept = request.config.option.update_snapshots
+    folder = PROJECT / "docs/assets/console" if is_kept else tmp_path
+    app, size = Application("01", tmp_path), {"width": 860, "height": 560}
+    with app.started(app.blocks[0]) as server:
+        await app.listening(server)
+        link = app.run("python agent.py link customer-42").strip().partition("#")[2]
+        customer = await visit(f"{app.url}#{link}", viewport=size | {"height": 440})
+        await say(customer, "My kettle's lid is dented.")
+        await sees(customer, "Waiting for a colleague")
+        colleague = await visit(f"{app.url}#token={TOKEN}", viewport=size)
+
+        async def shoot(tab, name):
+            for theme in ("light", "dark"):
+                await tab.emulate_media(color_scheme=theme)
+                await tab.screenshot(path=folder / f"{name}-{theme}.png", full_page=True)
+
+        await sees(colleague, "What led to this")
+        await shoot(colleague, "inbox")
+        await press(colleague, "Approve")
+        await sees(customer, "90 EUR is on its way")
+        await expect(customer.get_by_role("button", name="Edit")).to_be_visible()
+        await shoot(customer, "chat")
+        await colleague.locator(".card a").click()
+        await sees(colleague, "finished")
+        await shoot(colleague, "run")
+    shown = re.findall(
+        r"assets/console/(\S+?\.png)", (PROJECT / "docs/guides/serving.md").read_text()
+    )
+    assert sorted(shown) == sorted(file.name for file in folder.glob("*.png"))
