@@ -1,6 +1,8 @@
 """A model named by one string, against servers that hold each vendor's rules."""
 
+import re
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import pytest
 
@@ -30,6 +32,7 @@ from synaptum.providers import OpenAIChat
 from synaptum.providers.prefixes import ByPrefix
 from synaptum.testing import scripted_or_live
 from synaptum.values.vendors import VENDORS
+from tests.guides.blocks import blocks
 from tests.providers.vendors import ANSWER, SETUP, serving
 from tests.providers.wire import assistant, request, results, says, sent, streamed, user
 
@@ -53,6 +56,19 @@ def agent(model=None, **options):
 
 def test_every_vendor_has_a_server():
     assert SETUP.keys() == VENDORS.keys()
+
+
+@pytest.mark.parametrize("name", SETUP)
+async def test_the_guide_has_a_block_that_is_enough_for_each_vendor(monkeypatch, name):
+    guide = blocks(Path(__file__).parents[2] / "docs/guides/models.md")
+    (block,) = [each.source for each in guide if f"SYNAPTUM_MODEL={name}:" in each.source]
+    with serving(monkeypatch, name) as vendors:
+        vendor = vendors[name]
+        monkeypatch.delenv(vendor.key_variable or "", raising=False)
+        for variable, value in re.findall(r"export (\w+)=(.+)", block):
+            if variable != vendor.url_variable:
+                monkeypatch.setenv(variable, value.replace("your-key", vendor.key))
+        assert (await agent().run("Where am I?")).output == ANSWER
 
 
 @pytest.mark.parametrize("mode", ["run", "stream"])

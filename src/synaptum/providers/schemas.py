@@ -84,7 +84,7 @@ def openai_format(request: Request, vendor: Vendor) -> Json | None:
     """A typed answer as both of OpenAI's protocols describe it."""
     if request.output is None or (schema := answer_schema(request, vendor)) is None:
         return None
-    name = legal_name(request.output.name)
+    name = sendable_name(request.output.name)
     return {"name": name, "strict": is_strict(schema), "schema": _completed(schema)}
 
 
@@ -112,7 +112,7 @@ def _can_say_nothing(field: Json) -> bool:
     return "default" in field or "null" in types or "array" in types
 
 
-def legal_name(name: str) -> str:
+def sendable_name(name: str) -> str:
     return re.sub(r"[^A-Za-z0-9_-]", "_", name)[:64] or "_"
 
 

@@ -17,7 +17,7 @@ import msgspec
 
 from synaptum.providers.attachments import IMAGES, PDF, task_content
 from synaptum.providers.loose import Json, mapping
-from synaptum.providers.schemas import legal_name
+from synaptum.providers.schemas import sendable_name
 from synaptum.providers.symptoms import Measured
 from synaptum.values.messages import (
     Content,
@@ -133,7 +133,7 @@ class Transcript(ABC):
         self._used_ids.add(sent)
         self._sent_ids[call.id] = sent
         # A model can make up a name that the server would not take back.
-        name = legal_name(call.name)
+        name = sendable_name(call.name)
         return ToolCall(sent, name, call.arguments, opaque=call.opaque if own else None)
 
     def _sendable_result(self, result: ToolResult) -> ToolResult:
