@@ -1,5 +1,6 @@
 """The ledger and the promises, held against the stored run when the conversation is over."""
 
+import json
 from collections import Counter
 
 from synaptum import FinalStep, ModelStep, Status, ToolStep
@@ -22,13 +23,15 @@ async def audit(world, run):
         _outcome(world, ref, step)
     _steering(world, run)
     _messages(world, run)
-    if not any(map(_abandoned_a_child, family(run))):
+    if not any(map(_abandoned_a_call, family(run))):
         await replay_test(world.agent, world.store, run.run_id, deps=world)
         world.did("replayed")
 
 
-def _abandoned_a_child(run):
+def _abandoned_a_call(run):
     """The replay kit does not play that."""
+    if run.is_workflow and any(json.loads(task.message.text)["races"] for task in run.tasks):
+        return True
     steps = [step.step_id for task in run.tasks if not task.cancelled_by for step in task.steps]
     return any(run.children[id].tasks[0].cancelled_by for id in steps if id in run.children)
 
