@@ -23,12 +23,11 @@ from synaptum.values.messages import Content, Part
 from synaptum.values.origin import Origin, installed_origin
 from synaptum.values.steps import AnyStep
 from synaptum.values.text import describe_error, mask_credentials, preview
-from synaptum.values.waits import JsonResult, WaitResult, WaitTerms
+from synaptum.values.waits import WaitResult, WaitTerms
 
 __all__ = [
     "AnyStep",
     "Content",
-    "JsonResult",
     "Origin",
     "Part",
     "RemoteAgent",

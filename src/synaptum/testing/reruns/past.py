@@ -7,8 +7,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-import msgspec
-
 from synaptum import (
     ApprovalStep,
     DelegateStep,
@@ -19,7 +17,7 @@ from synaptum import (
     ToolResult,
     ToolStep,
 )
-from synaptum.extending import AnyStep, WaitTerms
+from synaptum.extending import AnyStep, as_returned
 from synaptum.stores import Checkpointer
 
 
@@ -30,15 +28,14 @@ class PastCall:
     Attributes:
         call: What it asked for, before any approver edited it.
         result: `None` if the recording stops, or was cancelled, before the call's outcome.
-        is_json: Whether a workflow read that result as a value, and not as a string.
+        returned: What the tool gave its gateway. For a wait, that is not the result.
     """
 
     call: ToolCall
     step: ToolStep | DelegateStep | None = None
     approval: ApprovalStep | None = None
     result: ToolResult | None = None
-    is_json: bool = False
-    wait: WaitTerms | None = None
+    returned: ToolResult | None = None
 
     @property
     def ran(self) -> bool:
@@ -76,7 +73,7 @@ async def works_of(store: Checkpointer, run: RunState) -> list[list[PastWork]]:
 
 
 async def _works(store: Checkpointer, run: RunState, agent: str | None) -> list[list[PastWork]]:
-    calls = [_calls(task.steps) for task in run.tasks]
+    calls = [_calls(run, task.steps) for task in run.tasks]
     records = [json.loads(entry.body) for entry in (await store.read(run.run_id)).entries]
     _annotate({number: call for each in calls for number, call in each.items()}, records)
     found = []
@@ -92,7 +89,7 @@ async def _works(store: Checkpointer, run: RunState, agent: str | None) -> list[
     return found
 
 
-def _calls(steps: Sequence[AnyStep]) -> dict[int, PastCall]:
+def _calls(run: RunState, steps: Sequence[AnyStep]) -> dict[int, PastCall]:
     calls = dict(_asked_for(steps))
     for step in steps:
         if isinstance(step, ApprovalStep):
@@ -100,6 +97,7 @@ def _calls(steps: Sequence[AnyStep]) -> dict[int, PastCall]:
         elif isinstance(step, (ToolStep, DelegateStep)):
             past = calls.setdefault(_number(step), PastCall(step.call))
             past.step, past.result = step, step.result
+            past.returned = as_returned(run, step.step_id)
             if past.approval is None or past.approval.edited is None:
                 past.call = step.call
     return calls
@@ -125,14 +123,8 @@ def _annotate(calls: dict[int, PastCall], records: list[dict[str, Any]]) -> None
         kind = record["kind"]
         if kind in ("cancel_requested", "task_started"):
             is_cancelling = kind == "cancel_requested"
-        if (past := calls.get(record.get("step", -1))) is None:
-            continue
-        if terms := record.get("terms") or record.get("wait"):
-            past.wait = msgspec.convert(terms, WaitTerms)
-        elif kind == "tool_finished":
-            past.is_json = record.get("is_json", False)
-            if is_cancelling:  # The cancellation may have written it, and not the tool.
-                past.result = None
+        if kind == "tool_finished" and is_cancelling and (past := calls.get(record["step"])):
+            past.result = None  # The cancellation may have written it, and not the tool.
 
 
 def _replies(steps: Sequence[AnyStep]) -> int:

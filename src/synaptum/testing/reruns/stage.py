@@ -31,7 +31,7 @@ from synaptum import (
     ToolStep,
     control,
 )
-from synaptum.extending import JsonResult, WaitResult, WaitTerms, legal_name, root_id
+from synaptum.extending import WaitResult, WaitTerms, legal_name, root_id
 from synaptum.stores import Checkpointer
 from synaptum.testing.common import Place
 from synaptum.testing.reruns.matching import is_same
@@ -226,12 +226,13 @@ class Stage:
             note = step.seen.content[:1] if is_edited and step.seen and step.seen != result else ()
             return ToolResult("", (*note, *result.content), result.is_error)
         # A workflow reads a result by its type, which for a wait is not the type of the tool's.
-        if past.wait is not None and isinstance(step, ToolStep):
+        if isinstance(past.returned, WaitResult) and isinstance(step, ToolStep):
             if step.answered_by is not None:
                 self._answers[place] = step
             seconds = 0.0 if step.answered_by is None else None
-            return WaitResult("", (), terms=msgspec.structs.replace(past.wait, seconds=seconds))
-        return (JsonResult if past.is_json else ToolResult)("", result.content, result.is_error)
+            terms = msgspec.structs.replace(past.returned.terms, seconds=seconds)
+            return WaitResult("", (), terms=terms)
+        return past.returned or result
 
 
 def _depended_on_a_person(past: PastCall) -> bool:
