@@ -155,7 +155,10 @@ class Player:
 
     def unplayed(self) -> Iterator[Place]:
         """The recorded calls and requests for approval that the agent has not made."""
+        cut = self.ran_out if self.ran_out in self._recording else None
         for place, recorded in self._recording.items():
+            if cut and place.run_id == cut.run_id and place.number > cut.number:
+                continue  # The replay ended at a call whose result was never recorded.
             is_call = recorded.ran and recorded.result is not None and not recorded.is_child
             calls = len(recorded.attempts) + is_call
             approval = recorded.approval

@@ -226,12 +226,12 @@ class Stage:
             note = step.seen.content[:1] if is_edited and step.seen and step.seen != result else ()
             return ToolResult("", (*note, *result.content), result.is_error)
         # A workflow reads a result by its type, which for a wait is not the type of the tool's.
-        if isinstance(past.returned, WaitResult) and isinstance(step, ToolStep):
+        terms = past.returned.terms if isinstance(past.returned, WaitResult) else None
+        if terms and isinstance(step, ToolStep):
             if step.answered_by is not None:
                 self._answers[place] = step
             seconds = 0.0 if step.answered_by is None else None
-            terms = msgspec.structs.replace(past.returned.terms, seconds=seconds)
-            return WaitResult("", (), terms=terms)
+            return WaitResult("", (), terms=msgspec.structs.replace(terms, seconds=seconds))
         return past.returned or result
 
 
