@@ -9,10 +9,13 @@ import pytest
 
 from synaptum import (
     Agent,
+    Happened,
     MemoryCheckpointer,
+    ProviderError,
     Runner,
     Session,
     SqliteCheckpointer,
+    Status,
     Suspended,
     Wait,
     control,
@@ -21,7 +24,7 @@ from synaptum import (
 from synaptum.runner.work import MOST_TAKEOVERS
 from synaptum.stores import Checkpointer
 from synaptum.testing import FakeClock, FakeGateway, calls
-from tests.support import until
+from tests.support import Bank, Died, until
 
 ASK = tool(lambda: Wait("?", expires_in=timedelta(days=1), otherwise="late"), name="ask")
 
@@ -121,3 +124,47 @@ async def test_make_session_can_read_the_tags_that_a_new_run_was_submitted_with(
         assert runner.is_running
         run_id = await runner.submit("desk", "Hi", tags={"customer": "42"})
         assert (await runner.follow(run_id)).output == "Hello, 42."
+
+
+async def test_a_parent_is_found_after_a_crash_that_follows_its_childs_cancellation():
+    class Dying(MemoryCheckpointer):
+        is_armed = False
+
+        async def append(self, claim, batch):
+            unread = await super().append(claim, batch)
+            if self.is_armed and batch.status is Status.CANCELLED:
+                self.is_armed = False
+                raise Died
+            return unread
+
+    store, bank = Dying(), Bank(("after", OSError("The line dropped.")))
+    agent = Agent("desk", delegates=[Agent("clerk", description="Pays.", tools=[bank.pay])])
+    model = FakeGateway(calls("clerk", brief="Pay"), delegates={"clerk": [calls("pay", euros=1)]})
+    session = Session("r", model, store)
+    for _ in range(2):
+        with pytest.raises(Suspended) as waiting:
+            await agent.run("Go", session=session)
+        await control.cancel(store, "r", by="ana")
+    (asked,) = waiting.value.pending
+    await control.settle(store, asked.run_id, asked.step_id, Happened("paid"), by="ana")
+    store.is_armed = True
+    with pytest.raises(Died):
+        await agent.run(session=session)
+    assert [head.run_id for head in await store.heads_due()] == ["r"]
+
+
+@pytest.mark.parametrize("is_cancelled", [False, True])
+async def test_a_message_that_was_queued_behind_a_task_that_failed_is_found(is_cancelled):
+    store, agent = MemoryCheckpointer(), Agent("desk")
+
+    async def fail(request):
+        await Runner(store).submit("desk", "Next", run_id="r", follow_up=True)
+        if is_cancelled:
+            await control.cancel(store, "r", by="ana")
+        return ProviderError("down")
+
+    with pytest.raises(ProviderError):
+        await agent.run("First", session=Session("r", FakeGateway(fail), store))
+    assert [head.run_id for head in await store.heads_due()] == ["r"]
+    async with Runner(store, agent, sessions(FakeGateway("unused", echo))) as runner:
+        assert (await runner.follow("r")).output == "Next"

@@ -33,6 +33,8 @@ from synaptum.values.steps import FinalStep, Phase
 
 async def delegate(run: ActiveRun, calls: list[Call]) -> AsyncGenerator[Event]:
     if run.state.task.cancel or calls[0].number in run.local.dropped:
+        # This marks the run as running, so that a runner finds it if we die while its child ends.
+        await run.owner.read_inbox()
         calls = [call for call in calls if await _pass_on_cancellation(run, call)]
     else:
         if not run.is_quiet:

@@ -89,7 +89,7 @@ def _tell_observers(owner: Owner, event: Event) -> None:
 
 async def _work(run: ActiveRun, task: Task) -> AsyncGenerator[Event]:
     owner, local, consumer = run.owner, run.local, run.tree.consumer
-    reporter, actions = Reporter(run, task), 0
+    reporter, actions, may_cancel = Reporter(run, task), 0, not task.cancel
     if task.end is None:
         _prepare(run)
     try:
@@ -127,7 +127,7 @@ async def _work(run: ActiveRun, task: Task) -> AsyncGenerator[Event]:
     except BaseException as error:
         await _stop(run, error)
         if isinstance(error, Exception):
-            await finish.record_failure(owner, error)
+            await finish.record_failure(owner, error, may_cancel=may_cancel)
         raise
     await _stop(run, None)
     final = reporter.final()

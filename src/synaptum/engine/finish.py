@@ -102,8 +102,12 @@ def _last_word(call: Call, why: str) -> str:
     return f"Not run: {why}."
 
 
-async def record_failure(owner: Owner, error: Exception) -> None:
-    """Release a run that has stopped short, with the reason if it is the run's own."""
+async def record_failure(owner: Owner, error: Exception, *, may_cancel: bool = False) -> None:
+    """Release a run that has stopped short, with the reason if it is the run's own.
+
+    With `may_cancel`, a cancellation is news that a runner should act on. Without it, winding the
+    task up may be just what failed, and trying again at once would never end.
+    """
     task = owner.state.task
     if not owner.is_held or task.end is not None or isinstance(error, (RunBusy, JournalError)):
         return
@@ -111,5 +115,6 @@ async def record_failure(owner: Owner, error: Exception) -> None:
         while True:
             if not isinstance(error, Stopped) and task.failure != (text := describe_error(error)):
                 await owner.write(TaskFailed(text, is_refusal(error)))
-            if await owner.rest(until=0.0 if isinstance(error, Stopped) else None):
+            can_go_on = isinstance(error, Stopped) or (may_cancel and task.cancel)
+            if await owner.rest(until=0.0 if can_go_on else None):
                 return

@@ -2,11 +2,14 @@
 
 import json
 from collections import Counter
+from contextlib import contextmanager
+
+from msgspec.structs import force_setattr
 
 from synaptum import FinalStep, ModelStep, Status, ToolStep
 from synaptum.testing import replay_test
 from synaptum.testing.common import family
-from tests.durability.simulation.agents import NEEDS_APPROVAL
+from tests.durability.simulation.agents import NEEDS_APPROVAL, TOOLS
 from tests.durability.simulation.people import NO_ANSWER
 
 
@@ -24,8 +27,20 @@ async def audit(world, run):
     _steering(world, run)
     _messages(world, run)
     if not any(map(_abandoned_a_call, family(run))):
-        await replay_test(world.agent, world.store, run.run_id, deps=world)
+        with _no_timeout(TOOLS["timed"]):
+            await replay_test(world.agent, world.store, run.run_id, deps=world)
         world.did("replayed")
+
+
+@contextmanager
+def _no_timeout(tool):
+    """A replay holds a result back until its turn, which can take more than its millisecond."""
+    seconds = tool.timeout
+    force_setattr(tool, "timeout", None)
+    try:
+        yield
+    finally:
+        force_setattr(tool, "timeout", seconds)
 
 
 def _abandoned_a_call(run):

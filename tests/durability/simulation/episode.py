@@ -19,6 +19,7 @@ from synaptum import (
     Suspended,
     control,
 )
+from synaptum.extending import root_id
 from tests.durability.simulation import agents, people
 from tests.durability.simulation.audit import audit
 from tests.durability.simulation.world import Mortal, World
@@ -123,6 +124,9 @@ class Episode:
             await process.bury()
         while world.outsiders:
             await world.outsiders.pop()
+        if (run := await self._load()) and run.status is Status.RESUMABLE:
+            due = {root_id(head.run_id) for head in await world.store.heads_due()}
+            world.require(world.run_id in due, "it can go on, but no runner would find it")
         world.clock.advance(timedelta(seconds=world.rng.choice([0, 0, 1, 30])))
 
     def _session(self, run_id, store):
