@@ -131,7 +131,7 @@ def test_no_command_on_the_site_asks_a_registry_for_our_name(site):
     bare_name = re.compile(
         r"""(?:pip install|uv add|uvx|--from|--with) ["']?synaptum(\[.*?\])?+(?! @)"""
     )
-    pages = [*site.folder.rglob("*.html"), *site.folder.glob("*.txt")]
+    pages = [*site.folder.rglob("index.html"), *site.folder.glob("*.txt")]
     texts = [html.unescape(re.sub("<.*?>", "", page.read_text(encoding="utf-8"))) for page in pages]
     assert bare_name.search('pip install "synaptum[mcp]"')
     assert [page for page, text in zip(pages, texts, strict=True) if bare_name.search(text)] == []

@@ -178,6 +178,7 @@ def pay() -> None:
     "Pay."
     print("paid")
 
+# expected: stall raises TimeoutError
 @tool(idempotent=True, timeout=0.01)
 async def stall() -> None:
     "Never return."

@@ -38,7 +38,7 @@ async def test_the_verdict_a_bar_and_an_approval_each_lead_to_their_step(tab):
     await expect(run.locator(".sr-verdict")).to_contain_text(re.compile("cost most.*of read_log"))
     await run.locator(".sr-verdict a").click()
     await expect(run.locator("[open] > summary")).to_contain_text(re.compile(r"turn 2.* in .*0\.0"))
-    await expect(run.locator("[open] .sr-said:has(.sr-new)")).to_contain_text("read_log")
+    await expect(run.locator("[open] .sr-said:has(.sr-new)")).to_contain_text(["Call", "Result"])
     await run.locator(".sr-chart").first.locator("svg a").last.click()
     await expect(run.locator("[open] > summary", has_text="turn 3")).to_be_in_viewport()
 

@@ -73,9 +73,10 @@ class Recorder(Observer):
         self.entries.extend((self.run_id, entry) for entry in entries)
 
     def raised(self, step_id: str, tool: str, error: BaseException) -> None:
-        if (tool, type(error).__name__) not in self.expected:
+        frames = traceback.extract_tb(error.__traceback__)
+        is_from_the_crash_kit = frames and "/synaptum/testing/crash/" in frames[-1].filename
+        if (tool, type(error).__name__) not in self.expected and not is_from_the_crash_kit:
             Recorder.surprised = True
-            frames = traceback.extract_tb(error.__traceback__)
             own = [frame for frame in frames if frame.filename.startswith(str(EXAMPLES))]
             lines = [*traceback.format_list(own), *traceback.format_exception_only(error)]
             print(f"{tool}:\n", *lines, sep="", end="", file=sys.stderr)
