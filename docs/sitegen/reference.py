@@ -82,8 +82,9 @@ class Reference:
         site.write(_INDEX, document(self._index()))
         for module in self.modules:
             site.write(module.page, document(self._page(module, examples)))
-        pages = [_INDEX, *({module.name: module.page} for module in self.modules)]
-        site.nav.append({"Reference": pages})
+        # The whole names would not fit in the side bar.
+        pages = ({each.name.removeprefix("synaptum."): each.page} for each in self.modules)
+        site.nav.append({"Reference": [_INDEX, *pages]})
 
     def _find_uses(self, source: str) -> set[Name]:
         paths = dotted_names(source) & self._names.keys()

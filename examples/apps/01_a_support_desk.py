@@ -2,6 +2,7 @@
 
 Customers chat with an agent in the browser, and the refunds that it proposes wait in the console
 for a colleague. Run as it is, the file plays one such chat, and then adds up what it cost.
+[Start it](#start-it) says how to use it for real.
 """
 
 import asyncio

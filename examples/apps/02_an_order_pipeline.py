@@ -2,6 +2,7 @@
 
 A workflow charges for an order, waits for the warehouse to call back, and mails the customer. If no
 call comes by the deadline, it pays the money back. Run as it is, the file plays both endings.
+[Start it](#start-it) says how to use it for real.
 """
 
 import asyncio

@@ -3,6 +3,7 @@
 It reads a folder of invoices into typed records, within a budget. Each document is a run of its
 own, so a job that is killed at document 400 goes on from there. Run as it is, the file makes a few
 documents, runs out of budget, and goes on with more.
+[Start it](#start-it) says how to use it for real.
 """
 
 import argparse

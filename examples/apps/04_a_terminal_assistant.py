@@ -3,6 +3,7 @@
 It helps with the files in one folder, in a conversation that goes on from one day to the next. It
 shows you each change before it writes, and cannot leave its folder. Run as it is, the file plays a
 short conversation.
+[Start it](#start-it) says how to use it for real.
 """
 
 import difflib

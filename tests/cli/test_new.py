@@ -173,11 +173,14 @@ def test_origins(tmp_path):
         ("from synaptum.integrations.mcp import connect", ["mcp"]),
         ("def f():\n from synaptum import PostgresCheckpointer", ["postgres"]),
         ("import a2a.types\nfrom opentelemetry.sdk import trace", ["a2a", "otel"]),
+        ("import starlette\nfrom synaptum.integrations import web", ["web"]),
     ],
 )
 def test_extras_come_from_imports(source, extras):
     requirements = [
         "httpx<1",
+        "starlette; extra == 'a2a'",
+        "starlette; extra == 'web'",
         "mcp>=1; extra == 'mcp'",
         "a2a-sdk[http-server]; extra == 'a2a'",
         'opentelemetry-api; python_version > "3" and extra == "otel"',

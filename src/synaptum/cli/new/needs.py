@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import re
 import sys
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from importlib import metadata
 from typing import NamedTuple
@@ -37,17 +38,23 @@ def extras(imported: set[str], requirements: Iterable[str]) -> list[str]:
     """The extras whose package is imported, or that a name imported from Synaptum starts with.
 
     So `opentelemetry.trace` needs the extra that has `opentelemetry-api`, and both
-    `synaptum.integrations.mcp` and `synaptum.PostgresCheckpointer` need those of their names.
+    `synaptum.integrations.mcp` and `synaptum.PostgresCheckpointer` need those of their names. A
+    package that several extras have, such as Starlette, points to none of them.
     """
     packages = {name.partition(".")[0].lower() for name in imported}
     ours = [name.lower() for name in imported if name.startswith("synaptum.")]
-    found = set()
+    extras_of: defaultdict[str, set[str]] = defaultdict(set)
     for requirement in requirements:
         if match := re.match(r"""([^\W_]+).*\bextra\s*==\s*['"]([\w.-]+)""", requirement):
-            package, extra = match[1].lower(), match[2]
-            if package in packages or any(f".{extra}" in name for name in ours):
-                found.add(extra)
-    return sorted(found)
+            extras_of[match[1].lower()].add(match[2])
+    return sorted(
+        {
+            extra
+            for package, having in extras_of.items()
+            for extra in having
+            if (package in packages and len(having) == 1) or any(f".{extra}" in n for n in ours)
+        }
+    )
 
 
 def distributions(imported: set[str]) -> list[str]:
