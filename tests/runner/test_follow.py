@@ -18,13 +18,14 @@ from synaptum import (
     Suspended,
     TextDelta,
     ToolContext,
+    UncertainEffect,
     control,
     tool,
 )
 from synaptum.policies import require_approval
 from synaptum.runner.feed import MOST_PROGRESS
 from synaptum.testing import FakeGateway, calls, says, together
-from tests.runner.test_runner import sessions
+from tests.runner.test_runner import ASK, sessions
 from tests.support import Bank, Spy, steps_of, until
 
 
@@ -192,3 +193,34 @@ async def test_an_unknown_run_or_message_is_named_and_a_run_made_again_is_not_mi
             with pytest.raises(ConfigurationError, match="no message 'x'"):
                 await read(runner.follow("r", "x"))
             await control.delete(store, "r")
+
+
+async def test_a_follower_is_told_of_a_sub_agents_unknown_effect_in_a_cancelled_run(kind, store):
+    bank = Bank(("after", OSError("The line dropped.")))
+    agent = Agent("desk", delegates=[Agent("clerk", description="Pays.", tools=[bank.pay])])
+    model = FakeGateway(calls("clerk", brief="Pay"), delegates={"clerk": [calls("pay", euros=1)]})
+    session = Session("r", model, store)
+    for _ in range(2):
+        with pytest.raises(UncertainEffect):
+            await agent.run("Go", session=session)
+        await control.cancel(store, "r", by="ana")
+    with pytest.raises(UncertainEffect):
+        await kind(store).follow("r", wait=False)
+
+
+async def test_a_follower_is_told_of_an_approval_that_holds_up_an_answered_sub_agent(kind, store):
+    tools = [ASK, Bank().pay]
+    clerks = [Agent(name, description="Pays.", tools=tools) for name in "ab"]
+    agent = Agent("desk", delegates=clerks, policy=require_approval(lambda c: c.tool == "pay"))
+    script = [calls("ask"), calls("pay", euros=1)]
+    both = together(calls("a", brief="Go"), calls("b", brief="Go"))
+    session = Session("r", FakeGateway(both, delegates={"a": script, "b": script}), store)
+    with pytest.raises(Suspended) as waiting:
+        await agent.run("Go", session=session)
+    for asked in waiting.value.pending:
+        await control.answer(store, asked.run_id, asked.step_id, "Yes", by="ana")
+    with pytest.raises(Suspended) as waiting:
+        await agent.run(session=session)
+    with pytest.raises(Suspended) as told:
+        await kind(store).follow("r", wait=False)
+    assert told.value.pending == waiting.value.pending

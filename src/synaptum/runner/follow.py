@@ -162,14 +162,14 @@ class Follower:
         if stored is None or stored.owned:
             return None
         posted = [decode(body) for body in stored.inbox]
+        cancel = None
         if task is not None and not state.to_resolve:
             cancels = [each for each in posted if isinstance(each, r.CancelRequested)]
-            if cancel := task.cancel or next((c for c in cancels if c.task == task.number), None):
-                if not state.unfinished and cancel.by != BY_A_LATER_MESSAGE:
-                    raise cancellation(self._run_id, cancel)
-                return None
+            cancel = task.cancel or next((c for c in cancels if c.task == task.number), None)
+            if cancel and not state.unfinished and cancel.by != BY_A_LATER_MESSAGE:
+                raise cancellation(self._run_id, cancel)
         resumes = any(not isinstance(each, (r.MessageQueued, r.Steered)) for each in posted)
-        if task is not None and task.failure is not None and not resumes:
+        if task is not None and task.failure is not None and not (resumes or cancel):
             raise _failure(self._run_id, task)
         if not self._wait and state.unfinished and not resumes:
             run = await self._feed.store.load(self._run_id)
@@ -180,8 +180,14 @@ class Follower:
 
 def _has_mail(run: RunState) -> bool:
     """Whether a sub-agent has been answered, so that the run is about to go on."""
-    children = [run.children.get(call.id) for call in run._state.calls if call.result is None]
-    return any(child.status is Status.RESUMABLE or _has_mail(child) for child in children if child)
+    for call in run._state.calls:
+        child = run.children.get(call.id) if call.result is None else None
+        if child and (child.status is Status.RESUMABLE or _has_mail(child)):
+            return True
+        needs_a_decision = child and any(each.kind != "wait" for each in child.pending)
+        if needs_a_decision and not run.is_workflow:
+            return False  # An agent's later calls may be held up behind it.
+    return False
 
 
 def _failure(run_id: str, task: Task) -> RunFailed:

@@ -26,7 +26,8 @@ async def audit(world, run):
         _outcome(world, ref, step)
     _steering(world, run)
     _messages(world, run)
-    if not any(map(_abandoned_a_call, family(run))):
+    has_calls = any(step.step_id[-5:] != "final" for step in run.steps)
+    if has_calls and not any(map(_abandoned_a_call, family(run))):
         with _no_timeout(TOOLS["timed"]):
             await replay_test(world.agent, world.store, run.run_id, deps=world)
         world.did("replayed")
