@@ -72,7 +72,8 @@ async def test_on_a_phone_columns_stay_aligned_and_an_arrow_shows_until_the_end(
 
 @pytest.mark.parametrize("page", ["es/", "examples/es/01_bucle/"])
 async def test_a_spanish_page_shares_no_wording_with_an_english_one(tab, page):
-    wording = """() => [...document.querySelectorAll("body :not(script, style, code *, code, .uses a)")]
+    wording = """() => [...document.body.querySelectorAll(
+            ":not(script, style, code *, code, .uses a)")]
         .flatMap(each => [
             ...[...each.childNodes].filter(node => node.nodeType === 3).map(node => node.data),
             ...["title", "aria-label", "placeholder"].map(name => each.getAttribute(name) ?? ""),
