@@ -110,17 +110,19 @@ def decide(
 
 
 def reply(runs: SyncRunner, folder: Path, ask: Callable[[str], str]) -> None:
-    """Show the rest of the latest reply. Following again starts it again, so `seen` skips."""
+    """Show the latest reply. Following it again repeats its steps, so those seen are skipped."""
     seen = set()
     while True:
         try:
             for event in runs.follow("chat", stream=True, wait=False):
-                if isinstance(event, synaptum.TextDelta) and event.step_id not in seen:
+                if event.step_id in seen:
+                    continue
+                if isinstance(event, synaptum.TextDelta):
                     show(event.text, end="")
                 elif isinstance(event, synaptum.ModelStep) and event.response:
-                    if event.step_id not in seen and event.response.message.text:
-                        print()
                     seen.add(event.step_id)
+                    made = event.response.message.calls
+                    show(" ".join(f"({each.name} {each.arguments.get('path')})" for each in made))
             return
         except synaptum.Suspended as waiting:
             for call in waiting.pending:
