@@ -1,5 +1,6 @@
 """What only the embedded runner has: any store will do, and its process may be killed."""
 
+import asyncio
 import subprocess
 import sys
 import textwrap
@@ -12,6 +13,7 @@ from synaptum import (
     Happened,
     MemoryCheckpointer,
     ProviderError,
+    Risk,
     Runner,
     Session,
     SqliteCheckpointer,
@@ -168,3 +170,23 @@ async def test_a_message_that_was_queued_behind_a_task_that_failed_is_found(is_c
     assert [head.run_id for head in await store.heads_due()] == ["r"]
     async with Runner(store, agent, sessions(FakeGateway("unused", echo))) as runner:
         assert (await runner.follow("r")).output == "Next"
+
+
+async def test_a_shutdown_that_is_cancelled_again_and_again_still_releases_its_runs():
+    store, started = MemoryCheckpointer(), asyncio.Event()
+
+    @tool(risk=Risk.WRITE)
+    async def hang() -> None:
+        started.set()
+        await asyncio.Event().wait()
+
+    async def serve():
+        model = FakeGateway(calls("hang"))
+        async with Runner(store, Agent("desk", tools=[hang]), sessions(model)) as runner:
+            await runner.follow(await runner.submit("desk", "Go", run_id="r"))
+
+    serving = asyncio.create_task(serve())
+    await started.wait()
+    while serving.cancel():  # As a web server's cancel scope does.
+        await asyncio.sleep(0)
+    assert (await store.load("r")).status is Status.UNCERTAIN

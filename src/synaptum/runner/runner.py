@@ -11,6 +11,7 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping
 from typing import Any, Self
 
 from synaptum.agent import Agent, output_of
+from synaptum.engine.cleanup import despite_cancellation
 from synaptum.engine.owner import Consumer, Owner
 from synaptum.engine.spec import OutputType
 from synaptum.gateways.environment import gateway_from_environment
@@ -120,7 +121,7 @@ class Runner:
         except asyncio.CancelledError:
             for task in tasks:
                 task.cancel()
-            await asyncio.wait(tasks)
+            await despite_cancellation(asyncio.wait(tasks))
             raise
 
     async def submit(
