@@ -1,6 +1,7 @@
 """A slice of the simulation, and proof that it notices an engine that is broken."""
 
 import logging
+import re
 from collections import Counter
 
 import pytest
@@ -66,6 +67,10 @@ def ignores_an_edit(patch):
 )
 async def test_it_catches_a_broken_engine(monkeypatch, damage, complaint):
     damage(monkeypatch)
-    with pytest.raises(AssertionError, match=f"BROKEN: .*({complaint})"):
-        for seed in range(200):
+    for seed in range(200):
+        try:
             await simulate(seed, MemoryCheckpointer())
+        except AssertionError as error:  # One defect can break other promises on other seeds.
+            if re.search(f"BROKEN: .*({complaint})", str(error)):
+                return
+    pytest.fail("No seed showed the damage.")
