@@ -30,7 +30,8 @@ def shell(tmp_path):
     uv = Path(find_uv_bin())
     for name, file in {"python3": sys.executable, "uv": uv, "uvx": uv.with_name("uvx")}.items():
         (programs / name).symlink_to(Path(file).resolve())
-    env = {k: v for k, v in os.environ.items() if not k.startswith(("VIRTUAL_ENV", "PYTEST_"))}
+    ours = ("VIRTUAL_ENV", "UV_PROJECT_ENVIRONMENT", "PYTEST_")  # Nox sets the first two.
+    env = {k: v for k, v in os.environ.items() if not k.startswith(ours)}
     env |= {"PATH": f"{programs}:{os.defpath}", "UV_PYTHON": str(Path(sys.executable).resolve())}
 
     def run(commands, status=0):

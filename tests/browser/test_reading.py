@@ -87,7 +87,8 @@ async def test_a_spanish_page_shares_no_wording_with_an_english_one(tab, page):
 
     english = await said(".", "en") | await said("examples/guarantees/01_the_loop/", "en")
     assert {"Search", "Copy to clipboard", "Run it here", "turn 1"} < english
-    assert await said(page, "es") & english <= {"Synaptum", "Español", "pip", "final", "logo"}
+    names = {"Synaptum", "Español", "pip", "scripted"}  # The last is the scripted model's.
+    assert await said(page, "es") & english <= {*names, "final", "logo"}
 
 
 async def test_the_reference_marks_async_and_explains_arguments_and_errors(tab):
