@@ -66,6 +66,16 @@ def on(gateway, **options):
     return lambda run_id, store: Session(run_id, gateway, store, **options)
 
 
+async def test_a_client_is_taken_by_position_or_by_name(store, client, monkeypatch):
+    monkeypatch.setenv("TEMPORAL_ADDRESS", f"127.0.0.1:{free_port()}")
+    fleets = {"position": Fleet(store, client), "name": Fleet(store, client=client)}
+    for run_id, fleet in fleets.items():
+        await fleet.submit(Agent("a"), "Hello.", run_id=run_id)
+        assert await client.get_workflow_handle(f"synaptum/{run_id}").describe()
+    with pytest.raises(SynaptumError, match="Temporal"):
+        await Fleet(store, None).submit(Agent("a"), "Hello.", run_id="neither")
+
+
 async def test_submitting_twice_is_once_and_anyone_can_follow(fleet, store, run_id):
     @dataclass
     class Receipt:
