@@ -30,7 +30,7 @@ def callables(thing):
         if is_ours(thing.__init__) or (fields and not inspect.isabstract(thing)):
             yield thing.__name__, thing, None
         for name, method in inspect.getmembers(thing, inspect.isroutine):
-            if not name.startswith("_") and is_ours(method):
+            if not name.startswith("_") and callable(method) and is_ours(method):
                 yield f"{thing.__name__}.{name}", method, thing
 
 
